@@ -1,0 +1,35 @@
+"""Why a request was turned down. A refusal changes nothing, and its message says what to do instead."""
+
+
+class Refusal(Exception):
+    """A request that cannot be carried out. Pages, API and command line show the message as it is."""
+
+
+class Invalid(Refusal, ValueError):
+    """Something that was sent does not fit. `field` is its dotted path, such as `arguments.amount`."""
+
+    def __init__(self, message: str, *, field: str = "") -> None:
+        super().__init__(f"{field}: {message}" if field else message)
+        self.message = message
+        self.field = field
+
+
+class TooLarge(Invalid):
+    """Something is past a stated limit."""
+
+
+class NotFound(Refusal):
+    """No such thing exists, or the asker may not know that it does."""
+
+
+class Forbidden(Refusal):
+    """The asker's role does not allow it."""
+
+
+class Conflict(Refusal):
+    """The state has moved on: to `state`, and by the hand of `by` where that is known."""
+
+    def __init__(self, message: str, *, state: str = "", by: str = "") -> None:
+        super().__init__(message)
+        self.state = state
+        self.by = by
