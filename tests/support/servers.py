@@ -1,0 +1,219 @@
+"""Private PostgreSQL and Redis servers on free loopback ports."""
+
+import atexit
+import fcntl
+import os
+import pwd
+import random
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import uuid
+from abc import ABC, abstractmethod
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+import psycopg
+import redis
+from psycopg.sql import SQL, Composed, Identifier
+
+from tests.support.processes import Process
+from tests.support.programs import find_postgres, find_redis
+
+HOST = "127.0.0.1"
+# Below the ephemeral ports of Linux and macOS: no outgoing connection takes one while its server restarts.
+PORTS = range(20_000, 32_000)
+
+_reserved: set[int] = set()
+_reserving = threading.Lock()
+
+
+@cache
+def _reservations() -> int:
+    # Not under TMPDIR, which may differ between suites that share the machine's ports.
+    return os.open(f"/tmp/holdshort-test-ports-{os.getuid()}", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+
+
+def free_port() -> int:
+    """A port that no other suite or xdist worker is given for as long as this process lives.
+
+    A reservation is a lock on the port's byte of one shared file, so the kernel releases it at exit.
+    """
+    with _reserving:
+        for port in random.SystemRandom().sample(PORTS, 500):
+            if port in _reserved:
+                continue
+            try:
+                fcntl.lockf(_reservations(), fcntl.LOCK_EX | fcntl.LOCK_NB, 1, port)
+                with socket.socket() as probe:
+                    probe.bind((HOST, port))
+            except OSError:
+                continue
+            _reserved.add(port)
+            return port
+    raise RuntimeError(f"Found no free port from {PORTS.start} to {PORTS.stop}.")
+
+
+class Server(ABC):
+    """Runs from the start of its `with` block, and leaves nothing behind. Restarts keep the port."""
+
+    def __init__(self, directory: str) -> None:
+        self.directory = Path(directory)
+        self.port = free_port()
+        self.process: Process | None = None
+        atexit.register(self.close)
+
+    def __enter__(self) -> Self:
+        try:
+            self.start()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def start(self) -> None:
+        """Start the server, unless it is running, and wait until it is ready."""
+        if not (self.process and self.process.alive):
+            self.process = self._launch()
+            self.process.wait_until(self._is_ready, what="accepting connections")
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        try:
+            self._halt()
+        finally:
+            shutil.rmtree(self.directory, ignore_errors=True)
+
+    def _end(self, number: int) -> None:
+        if self.process:
+            self.process.terminate(using=number)
+
+    @abstractmethod
+    def _launch(self) -> Process: ...
+
+    @abstractmethod
+    def _is_ready(self) -> bool: ...
+
+    @abstractmethod
+    def _halt(self) -> None: ...
+
+
+class Postgres(Server):
+    """As durable as in production: a commit waits for the disk."""
+
+    def __init__(self) -> None:
+        self._programs = find_postgres()
+        as_root = os.geteuid() == 0
+        # Root's own TMPDIR may be closed to other users.
+        super().__init__(tempfile.mkdtemp(prefix="holdshort-postgres-", dir="/tmp" if as_root else None))
+        self._data = self.directory / "data"
+        locale = "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8"
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("PG")}
+        self._options: dict[str, Any] = {"cwd": self.directory, "env": environment | {"LC_ALL": locale}}
+        if as_root:  # PostgreSQL refuses to run as root.
+            nobody = pwd.getpwnam("nobody")
+            os.chown(self.directory, nobody.pw_uid, nobody.pw_gid)
+            self._options |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+    def url(self, database: str = "postgres") -> str:
+        return f"postgresql://postgres@{HOST}:{self.port}/{database}"
+
+    def create_database(self, template: str | None = None) -> str:
+        name = f"holdshort_{uuid.uuid4().hex[:12]}"
+        statement = SQL("CREATE DATABASE {} TEMPLATE {}")
+        self._execute(statement.format(Identifier(name), Identifier(template or "template0")))
+        return name
+
+    def drop_database(self, name: str) -> None:
+        self._execute(SQL("DROP DATABASE IF EXISTS {} WITH (FORCE)").format(Identifier(name)))
+
+    def stop(self) -> None:
+        """Shut down cleanly, disconnecting any clients."""
+        self._end(signal.SIGINT)
+
+    def crash(self) -> None:
+        """Stop at once with no checkpoint, so that the next `start` recovers from the write-ahead log."""
+        self._end(signal.SIGQUIT)
+
+    def _halt(self) -> None:
+        self.crash()
+
+    def _execute(self, statement: Composed) -> None:
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(statement)
+
+    def _initialise(self) -> None:
+        arguments = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-sync"]
+        command = [self._programs / "initdb", "-D", self._data, *arguments]
+        result = subprocess.run(command, capture_output=True, text=True, **self._options)
+        if result.returncode:
+            raise RuntimeError(f"initdb failed:\n{result.stdout}{result.stderr}")
+
+    def _launch(self) -> Process:
+        if not self._data.exists():
+            self._initialise()
+        settings = {
+            "listen_addresses": HOST,
+            "port": self.port,
+            "unix_socket_directories": "",
+            "fsync": "on",
+            "synchronous_commit": "on",
+            "max_connections": 300,
+        }
+        arguments = [f"--{name}={value}" for name, value in settings.items()]
+        return Process(
+            [self._programs / "postgres", "-D", self._data, *arguments],
+            name="postgres",
+            log_file=self.directory / "log",
+            orphan_signal="QUIT",  # KILL would leak its shared memory.
+            **self._options,
+        )
+
+    def _is_ready(self) -> bool:
+        return "ready to accept connections" in self.process.log
+
+
+class Redis(Server):
+    """Keeps nothing on disk: every restart loses every message."""
+
+    def __init__(self) -> None:
+        self._program = find_redis()
+        super().__init__(tempfile.mkdtemp(prefix="holdshort-redis-"))
+        self.url = f"redis://{HOST}:{self.port}/0"
+
+    def stop(self) -> None:
+        self._end(signal.SIGTERM)
+
+    def kill(self) -> None:
+        self._end(signal.SIGKILL)
+
+    def freeze(self) -> None:
+        """Keep connections open but answer nothing, until `thaw`."""
+        self.process.freeze()
+
+    def thaw(self) -> None:
+        self.process.thaw()
+
+    def flush(self) -> None:
+        with redis.Redis.from_url(self.url, socket_timeout=10) as client:
+            client.flushall()
+
+    def _halt(self) -> None:
+        self.kill()
+
+    def _launch(self) -> Process:
+        arguments = ["--bind", HOST, "--port", str(self.port), "--save", "", "--appendonly", "no"]
+        return Process(
+            [self._program, *arguments], name="redis", log_file=self.directory / "log", cwd=self.directory
+        )
+
+    def _is_ready(self) -> bool:
+        return "Ready to accept connections" in self.process.log
