@@ -1,0 +1,35 @@
+"""Values as they cross the journal, and as people see them.
+
+A value has two JSON forms. The *encoded* form is exact and is what the journal stores: see `tags`.
+The *plain* form is ordinary JSON, for pages and the API. Only `encode`, `decode` and `brief` touch
+users' classes; the rest works on the JSON alone, because the server never imports users' code.
+"""
+
+from holdshort.runs.values.comparing import fingerprint, same
+from holdshort.runs.values.decoding import decode
+from holdshort.runs.values.encoding import encode
+from holdshort.runs.values.errors import Unrestorable, Unstorable
+from holdshort.runs.values.flattening import plain
+from holdshort.runs.values.previewing import brief
+from holdshort.runs.values.reading import ExactFloat, read_json
+from holdshort.runs.values.reshaping import reshape
+from holdshort.runs.values.tags import Json
+from holdshort.runs.values.text import dumps, loads, printable
+
+__all__ = [
+    "ExactFloat",
+    "Json",
+    "Unrestorable",
+    "Unstorable",
+    "brief",
+    "decode",
+    "dumps",
+    "encode",
+    "fingerprint",
+    "loads",
+    "plain",
+    "printable",
+    "read_json",
+    "reshape",
+    "same",
+]

@@ -1,0 +1,28 @@
+"""From the stored form to the ordinary JSON that people and the API see."""
+
+from holdshort.runs.values.tags import MAPPINGS, RECORDS, TAG, Json
+from holdshort.runs.values.text import dumps
+
+
+def plain(encoded: Json) -> Json:
+    if isinstance(encoded, list):
+        return [plain(item) for item in encoded]
+    if not isinstance(encoded, dict):
+        return encoded
+    if TAG not in encoded:
+        return {name: plain(item) for name, item in encoded.items()}
+    tag, content = encoded[TAG], encoded["v"]
+    if tag in RECORDS:
+        fields = {name: plain(item) for name, item in (content | encoded.get("extra", {})).items()}
+        return fields.get("root") if encoded.get("root") else fields
+    if tag in MAPPINGS:
+        pairs = plain(content)
+        by_text = {key_text(key): item for key, item in pairs}
+        # Keys such as 1 and "1" read alike, and an approver must not be shown only one of them.
+        return by_text if len(by_text) == len(pairs) else pairs
+    return "".join(content) if tag == "text" else plain(content)
+
+
+def key_text(key: Json) -> str:
+    """A plain value as the key of a JSON object."""
+    return key if isinstance(key, str) else dumps(key)

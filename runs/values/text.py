@@ -1,0 +1,63 @@
+"""Text that both databases accept, whatever it was made from."""
+
+import json
+
+from holdshort.runs.values.tags import Json
+
+_write = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+
+
+def dumps(value: Json) -> str:
+    """Compact JSON, with keys in their order and other alphabets left readable."""
+    return _without_surrogates(_write(value))
+
+
+def loads(text: str) -> Json:
+    """The reverse of `dumps`. JSON from outside goes through `read_json` instead."""
+    return json.loads(text)
+
+
+def printable(text: str, limit: int | None = None) -> str:
+    """The text with NUL and lone surrogates shown as escapes, cut in the middle to `limit` characters."""
+    text = _without_surrogates(text).replace("\0", "\\x00")
+    return text if limit is None else shorten(text, limit)
+
+
+def shorten(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    kept = limit - len(_gap(len(text)))
+    if kept < 2:
+        return (text[: max(limit - 1, 0)] + "…")[: max(limit, 0)]
+    tail = kept // 2
+    return text[: kept - tail] + _gap(len(text) - kept) + text[-tail:]
+
+
+def quote(value: Json) -> str:
+    """A plain value as a message mentions it: never at length."""
+    if isinstance(value, dict):
+        return "an object"
+    if isinstance(value, list | tuple):
+        return "a list"
+    if isinstance(value, str):
+        return repr(value if len(value) <= 40 else value[:40] + "…")
+    if value is None or isinstance(value, bool):
+        return dumps(value)
+    if isinstance(value, int) and value.bit_length() > 128:
+        return "a very long number"
+    return repr(value) if isinstance(value, int | float) else f"<{type(value).__name__}>"
+
+
+def dotted(*parts: object) -> str:
+    """The path of a field, such as `input.items.2.price`. The first part is already a path, or empty."""
+    start, *rest = (str(part) for part in parts)
+    return ".".join(([start] if start else []) + [printable(part, 60) for part in rest])
+
+
+def _gap(count: int) -> str:
+    return f"…[{count:,} characters left out]…"
+
+
+def _without_surrogates(text: str) -> str:
+    # `backslashreplace` writes \udXXX, which is also JSON's escape.
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
