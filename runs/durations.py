@@ -56,14 +56,26 @@ def spell(delta: timedelta) -> str:
         return f"{milliseconds} ms"
     if milliseconds < 60_000:
         return f"{milliseconds // 100 / 10:g} s"
-    counts = [
+    counts = _counts(delta)
+    largest = next(index for index, (count, _) in enumerate(counts) if count)
+    return " ".join(f"{count} {unit}" for count, unit in counts[largest : largest + 2] if count)
+
+
+def exactly(delta: timedelta) -> str:
+    """A duration with nothing left out, as `parse_duration` reads it back."""
+    *larger, (seconds, _) = _counts(delta)
+    fraction = f".{delta.microseconds:06}".rstrip("0").rstrip(".")
+    last = [f"{seconds}{fraction} s"] if seconds or fraction or not delta else []
+    return " ".join([*(f"{count} {unit}" for count, unit in larger if count), *last])
+
+
+def _counts(delta: timedelta) -> list[tuple[int, str]]:
+    return [
         (delta.days, "day" if delta.days == 1 else "days"),
         (delta.seconds // _HOUR, "h"),
         (delta.seconds // _MINUTE % 60, "min"),
         (delta.seconds % 60, "s"),
     ]
-    largest = next(index for index, (count, _) in enumerate(counts) if count)
-    return " ".join(f"{count} {unit}" for count, unit in counts[largest : largest + 2] if count)
 
 
 def _seconds(value: object) -> Fraction:

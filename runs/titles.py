@@ -40,15 +40,15 @@ def default(name: str) -> str:
     return literal(words[:1].upper() + words[1:])
 
 
-def lookup(value: Json, path: str) -> Json:
-    """What stands at a path such as `order.items[0].price`, or None."""
+def lookup(value: Json, path: str, default: Json = None) -> Json:
+    """What stands at a path such as `order.items[0].price`."""
     for key in _PATH.findall(path):
         if isinstance(value, list) and key.isdecimal() and int(key) < len(value):
             value = value[int(key)]
-        elif isinstance(value, Mapping):
-            value = value.get(key)
+        elif isinstance(value, Mapping) and key in value:
+            value = value[key]
         else:
-            return None
+            return default
     return value
 
 

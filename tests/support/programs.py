@@ -78,9 +78,7 @@ def _version(path: str) -> list[int]:
 def _runs(program: Path) -> bool:
     # Being there is not enough: Ubuntu's chromium-browser may be a script that only asks for a snap.
     try:
-        result = subprocess.run(
-            [program, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=60
-        )
+        result = subprocess.run([program, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
     except (OSError, subprocess.TimeoutExpired):
         return False
     return result.returncode == 0

@@ -211,9 +211,7 @@ class Redis(Server):
 
     def _launch(self) -> Process:
         arguments = ["--bind", HOST, "--port", str(self.port), "--save", "", "--appendonly", "no"]
-        return Process(
-            [self._program, *arguments], name="redis", log_file=self.directory / "log", cwd=self.directory
-        )
+        return Process([self._program, *arguments], name="redis", log_file=self.directory / "log", cwd=self.directory)
 
     def _is_ready(self) -> bool:
         return "Ready to accept connections" in self.process.log

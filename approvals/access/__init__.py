@@ -1,0 +1,1 @@
+"""Users, their tokens, and what each role may do."""

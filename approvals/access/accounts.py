@@ -1,0 +1,108 @@
+"""Adding and changing users and their tokens. Each change is an entry in the system journal."""
+
+import hashlib
+import re
+import secrets
+import unicodedata
+from collections.abc import Iterable
+
+from holdshort.approvals.access.models import Role, Token, User
+from holdshort.runs import database, journal
+from holdshort.runs.clock import clock
+from holdshort.runs.refusals import Conflict, Invalid, NotFound
+from holdshort.runs.values import printable
+from holdshort.runs.vocabulary import SYSTEM
+
+MIN_PASSWORD = 8
+
+# No colon, so that no user can pass for `policy:NAME` or `worker:ID` in a journal.
+_NAME = re.compile(r"\w[\w.@+-]{0,149}")
+_GROUP = re.compile(r"\w(?:[\w./ -]{0,98}\w)?")
+
+
+def add_user(name: str, *, role: Role, groups: Iterable[str] = (), password: str | None = None, actor: str) -> User:
+    """With no password, the user can only use tokens."""
+    name = unicodedata.normalize("NFKC", name.strip())  # as the sign-in form does
+    if not _NAME.fullmatch(name) or name.lower() == SYSTEM:
+        raise Invalid(f"must be up to 150 letters, digits and _ . @ + -, and not {SYSTEM!r}.", field="name")
+    user = User(name=name, role=role, groups=group_names(groups, field="group"))
+    _set_password(user, password)
+    with database.atomic():
+        database.serialize("users")
+        if taken := User.objects.filter(name__iexact=name).first():
+            raise Conflict(f"There is a user {taken.name} already.")
+        user.save()
+        journal.record("user_added", {"name": name, "role": str(role), "groups": user.groups}, actor=actor)
+    return user
+
+
+def change_user(
+    name: str,
+    *,
+    role: Role | None = None,
+    groups: Iterable[str] | None = None,
+    active: bool | None = None,
+    password: str | None = None,
+    actor: str,
+) -> User:
+    """What is None stays as it is. A new password ends the user's sign-ins."""
+    named = None if groups is None else group_names(groups, field="group")
+    asked = {"role": role and str(role), "groups": named, "is_active": active}
+    with database.atomic():
+        database.serialize("users")
+        user = find(name)
+        changes = {
+            field: {"from": getattr(user, field), "to": new}
+            for field, new in asked.items()
+            if new is not None and new != getattr(user, field)
+        }
+        for field, change in changes.items():
+            setattr(user, field, change["to"])
+        if password is not None:
+            _set_password(user, password)
+        if changes or password is not None:
+            user.save()
+            said = {"name": user.name, "changes": changes, "password": password is not None}
+            journal.record("user_changed", said, actor=actor)
+    return user
+
+
+def find(name: str) -> User:
+    if user := User.objects.filter(name=printable(unicodedata.normalize("NFKC", name.strip()))).first():
+        return user
+    raise NotFound(f"There is no user {printable(name, 150)!r}. Add one with `holdshort user add`.")
+
+
+def add_token(name: str, *, actor: str) -> str:
+    secret = f"hs_{secrets.token_urlsafe(32)}"
+    with database.atomic():
+        user = find(name)
+        token = Token.objects.create(user=user, digest=_digest(secret), created_at=clock.now())
+        journal.record("token_added", {"name": user.name, "token": token.pk}, actor=actor)
+    return secret
+
+
+def bearer(secret: str) -> User | None:
+    """Whose token this is, unless they are disabled."""
+    return User.objects.filter(tokens__digest=_digest(secret), is_active=True).first()
+
+
+def group_names(groups: Iterable[str], *, field: str) -> list[str]:
+    """Groups are plain names, the same in any case."""
+    names = list(dict.fromkeys(unicodedata.normalize("NFKC", group).strip().lower() for group in groups))
+    for name in names:
+        if not _GROUP.fullmatch(name):
+            shown = printable(name, 100)
+            raise Invalid(f"a group is up to 100 letters, digits, spaces and _ . / -, not {shown!r}.", field=field)
+    return names
+
+
+def _set_password(user: User, password: str | None) -> None:
+    if password is not None and len(password) < MIN_PASSWORD:
+        raise Invalid(f"must be at least {MIN_PASSWORD} characters long.", field="password")
+    user.set_password(password)
+
+
+def _digest(secret: str) -> str:
+    # A token is 256 random bits, so a slow hash would add nothing.
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

@@ -1,0 +1,1 @@
+"""The audit trail: all journals read as one."""

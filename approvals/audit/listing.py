@@ -1,0 +1,58 @@
+"""Finding entries across journals."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.db.models import Q, QuerySet
+
+from holdshort.approvals.access import rights
+from holdshort.approvals.access.models import User
+from holdshort.runs.models import JournalEntry
+from holdshort.runs.payloads import Kind
+from holdshort.runs.values import dumps, printable
+from holdshort.runs.vocabulary import SYSTEM, Verdict
+
+NEWEST_FIRST = ("-id",)
+
+_ABOUT_ACTIONS = (Kind.ACTION_PROPOSED, Kind.ACTION_ALLOWED, Kind.ACTION_STARTED, Kind.GATE_OPENED, Kind.DECIDED)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Filter:
+    run: str = ""
+    actor: str = ""
+    kind: str = ""
+    action: str = ""
+    verdict: Verdict | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    query: str = ""  # each word must occur in the payload, which holds arguments and reasons
+    people: bool = False  # only what users decided and changed
+
+
+def entries(user: User, wanted: Filter) -> QuerySet[JournalEntry]:
+    rights.require(user, rights.Right.READ)
+    exact = {"run": wanted.run, "actor": wanted.actor, "kind": wanted.kind}
+    found = JournalEntry.objects.filter(**{name: printable(value) for name, value in exact.items() if value})
+    if wanted.people or wanted.verdict or (wanted.actor and not wanted.actor.startswith("worker:")):
+        found = found.filter(~Q(actor__startswith="worker:"))  # as the index words it
+    if wanted.people:
+        found = found.exclude(actor=SYSTEM).exclude(actor__contains=":").exclude(kind=Kind.STARTED)
+    if wanted.action:
+        found = found.filter(_says("name", wanted.action), kind__in=(*_ABOUT_ACTIONS, Kind.STEP_COMPLETED))
+    if wanted.verdict:
+        found = found.filter(_says("verdict", wanted.verdict), kind=Kind.DECIDED)
+    if wanted.since:
+        found = found.filter(at__gte=wanted.since)
+    if wanted.until:
+        found = found.filter(at__lt=wanted.until)
+    for word in printable(wanted.query, 500).split()[:10]:
+        found = found.filter(payload__icontains=dumps(word)[1:-1])
+    return found
+
+
+def _says(field: str, text: str) -> Q:
+    """One of the payload's leading text fields has this value: an argument of the same name doesn't count."""
+    string = r'"([^"\\]|\\.)*"'
+    wanted = "".join(c if c.isalnum() or not c.isascii() else f"\\{c}" for c in dumps(printable(text, 200)))
+    return Q(payload__regex=rf'^\{{({string}:{string},)*"{field}":{wanted}')

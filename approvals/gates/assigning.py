@@ -1,0 +1,39 @@
+"""Handing a gate to someone. It is advice, not a lock: whoever may decide the gate still can."""
+
+from holdshort.approvals.access import accounts, rights
+from holdshort.approvals.access.models import User
+from holdshort.approvals.gates import standing
+from holdshort.approvals.gates.models import Gate
+from holdshort.runs import payloads as p
+from holdshort.runs.operations import reasons
+from holdshort.runs.refusals import Conflict, Invalid, NotFound
+from holdshort.runs.transitions import transition
+
+
+def assign(user: User, gate_id: str, to: str | None, *, note: str | None = None) -> Gate:
+    rights.require(user, rights.Right.DECIDE)
+    gate, name, said = rights.gate(user, gate_id), _decider(to) if to else "", reasons.checked(note, field="note")
+    with transition(gate.run_id) as tx:
+        gate.refresh_from_db()
+        if not gate.is_open:
+            raise Conflict(standing.outcome_of(gate), state=gate.status, by=gate.settled_by)
+        if (gate.assignee, gate.note) != (name, said):
+            tx.append(p.Assigned(gate=gate.id, title=gate.title, to=name, note=said), actor=user.name, step=gate.step)
+            gate.assignee, gate.note = name, said
+            gate.save(update_fields=["assignee", "note"])
+    return gate
+
+
+def deciders() -> list[User]:
+    """Those who can be handed a gate."""
+    return [user for user in User.objects.order_by("name") if rights.may(user, rights.Right.DECIDE)]
+
+
+def _decider(name: str) -> str:
+    try:
+        user = accounts.find(name)
+    except NotFound as missing:
+        raise Invalid(str(missing), field="to") from None
+    if obstacle := rights.why_not(user, rights.Right.DECIDE):
+        raise Invalid(obstacle, field="to")
+    return user.name

@@ -1,0 +1,37 @@
+"""Deciding several like gates together. Each is still its own decision, with its own entry."""
+
+from collections.abc import Mapping, Sequence
+
+from holdshort.approvals.access import rights
+from holdshort.approvals.access.models import User
+from holdshort.approvals.gates import deciding, kinds
+from holdshort.approvals.gates.models import Gate, Via
+from holdshort.approvals.many import for_each
+from holdshort.runs.refusals import Invalid, Refusal
+from holdshort.runs.values import printable
+from holdshort.runs.vocabulary import GateKind, Verdict
+
+
+def why_not_together(gates: Sequence[Gate]) -> str:
+    if alone := next((gate for gate in gates if gate.kind in (*kinds.DELICATE, GateKind.REWIND)), None):
+        return f"A gate of kind {alone.kind} is decided on its own: “{alone.title}”."
+    if len({(gate.kind, gate.action) for gate in gates}) > 1:
+        return "Only gates of one kind, about one action, can be decided together."
+    return ""
+
+
+def decide(
+    user: User, versions: Mapping[str, int | None], verdict: Verdict, reason: str | None
+) -> dict[str, Refusal | None]:
+    """`versions` has each gate's id, and the version that was seen. Gives the refusal, if any, of each."""
+    rights.require(user, rights.Right.DECIDE)
+    if verdict == Verdict.EDIT:
+        raise Invalid("cannot be edit in a batch. Edit each gate on its own.", field="verdict")
+    named = Gate.objects.filter(id__in=[printable(id) for id in list(versions)[:1000]]).only("kind", "action", "title")
+    if obstacle := why_not_together(list(named)):
+        raise Invalid(obstacle, field="gates")
+
+    def one(id: str) -> None:
+        deciding.decide(user, id, deciding.Choice(verdict=verdict, reason=reason, version=versions[id], via=Via.BATCH))
+
+    return for_each(versions, one)

@@ -1,0 +1,69 @@
+"""Acting on gates' deadlines."""
+
+from datetime import datetime
+
+from holdshort.approvals.gates import demands, recording, signals, standing
+from holdshort.approvals.gates.demands import Demand
+from holdshort.approvals.gates.models import Decision, Gate, Via
+from holdshort.approvals.policies.rules import OnDeadline
+from holdshort.runs import payloads as p
+from holdshort.runs.clock import clock
+from holdshort.runs.transitions import Transition, transition
+from holdshort.runs.vocabulary import GateStatus, Verdict
+
+_BATCH = 100
+
+
+def next_due() -> datetime | None:
+    return Gate.objects.filter(acts_at__isnull=False).order_by("acts_at").values_list("acts_at", flat=True).first()
+
+
+def enforce_due() -> bool:
+    """True if any was due."""
+    due = list(Gate.objects.filter(acts_at__lte=clock.now()).order_by("acts_at").only("run_id", "acts_at")[:_BATCH])
+    for gate in due:
+        enforce(gate)
+    return bool(due)
+
+
+def enforce(gate: Gate) -> None:
+    if _is_due(gate):
+        with transition(gate.run_id) as tx:
+            current = Gate.objects.get(id=gate.id)
+            while _is_due(current):
+                _act(tx, current, standing.timed(current)[0])
+
+
+def _is_due(gate: Gate) -> bool:
+    return gate.acts_at is not None and gate.acts_at <= clock.now()
+
+
+def _act(tx: Transition, gate: Gate, demand: Demand) -> None:
+    given, outcome, actor = standing.approvers(gate), OnDeadline(demand["on_deadline"]), f"policy:{demand['policy']}"
+    demand["passed"] = True
+    # Silence approves only what the policy was written for: not someone's edit, nor a possible second payment.
+    if outcome == OnDeadline.APPROVE and (gate.version > 1 or gate.context.keys() & {"already", "sent"}):
+        outcome = OnDeadline.WAIT
+    if not demands.missing(demand, given, gate.starter):
+        outcome = OnDeadline.WAIT  # its own approvals came in time
+    if outcome == OnDeadline.ESCALATE and demand["groups"]:
+        demand["groups"] = list(dict.fromkeys([*demand["groups"], *demand["escalate_to"]]))
+    if outcome == OnDeadline.APPROVE:
+        demand["lapsed"] = True
+    standing.index(gate, given)
+
+    if outcome in (OnDeadline.WAIT, OnDeadline.ESCALATE):
+        to = demand["escalate_to"] if outcome == OnDeadline.ESCALATE else []
+        tx.append(p.DeadlinePassed(gate=gate.id, title=gate.title, escalated_to=to), actor=actor, step=gate.step)
+        gate.save()
+        if to:
+            signals.escalated.send(Gate, gate=gate, demand=demand)
+        return
+    status = GateStatus.EXPIRED
+    if outcome == OnDeadline.APPROVE:
+        status = GateStatus.OPEN if demands.unmet(gate.demands, given, gate.starter) else GateStatus.APPROVED
+    reason = "Nobody decided before the deadline."
+    decision = Decision(
+        by=actor, groups=[], verdict=Verdict(outcome), reason=reason, changes={}, value=[], via=Via.DEADLINE
+    )
+    recording.record(tx, gate, decision, status, seen=gate.version)

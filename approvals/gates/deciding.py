@@ -1,0 +1,120 @@
+"""Deciding a gate. The run's lock puts racing decisions in a line: the first wins, and the rest are told who did."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from holdshort.approvals.access import rights
+from holdshort.approvals.access.models import User
+from holdshort.approvals.gates import deadlines, demands, keeper, kinds, recording, signals, standing
+from holdshort.approvals.gates.demands import Approver
+from holdshort.approvals.gates.models import Decision, Gate, Via
+from holdshort.runs import titles
+from holdshort.runs.operations import reasons
+from holdshort.runs.operations.starting import storable
+from holdshort.runs.refusals import Conflict, Forbidden, Invalid
+from holdshort.runs.schemas import fit, fit_changes
+from holdshort.runs.transitions import Transition, transition
+from holdshort.runs.values import Json, same
+from holdshort.runs.vocabulary import GateStatus, Verdict
+
+_OUTCOMES = {
+    Verdict.APPROVE: GateStatus.APPROVED,
+    Verdict.EDIT: GateStatus.EDITED,
+    Verdict.SKIP: GateStatus.SKIPPED,
+    Verdict.ABORT: GateStatus.ABORTED,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choice:
+    """All values are plain. `value` is empty, or holds the one output or answer, which may be null."""
+
+    verdict: Verdict
+    reason: str | None = None
+    arguments: Mapping[str, Json] | None = None  # those changed
+    value: Sequence[Json] = ()
+    version: int | None = None
+    via: Via = Via.API
+
+
+def decide(user: User, gate_id: str, choice: Choice) -> Gate:
+    rights.require(user, rights.Right.DECIDE)
+    gate = rights.gate(user, gate_id)
+    deadlines.enforce(gate)  # a deadline binds from its moment, not from the next sweep
+    with transition(gate.run_id) as tx:
+        gate.refresh_from_db()
+        decide_locked(tx, user, gate, choice)
+    return gate
+
+
+def decide_locked(tx: Transition, user: User, gate: Gate, choice: Choice) -> None:
+    _require_current(gate, choice.version)
+    verdict = _verdict(gate, choice)
+    if obstacle := standing.unwanted(user, gate, verdict):
+        raise Forbidden(obstacle)
+    needed_to = f"{verdict} at this gate" if kinds.needs_reason(gate, verdict) else ""
+    reason, seen = reasons.checked(choice.reason, needed_to=needed_to), gate.version
+    changes = _edit(gate, choice) if verdict == Verdict.EDIT else {}
+    if verdict == Verdict.EDIT and kinds.edits(gate) and gate.version == seen:
+        verdict = Verdict.APPROVE  # it asks for what stands already
+    if obstacle := standing.repeated(user, gate, verdict):
+        raise Conflict(obstacle, state=gate.status, by=user.name)
+    added = keeper.add_demands(gate) if changes else []
+    gate.why = [*gate.why, *(f"Policy “{name}” holds it as {user.name} edited it." for name in added)]
+
+    outcome = _outcome(gate, verdict, Approver(user.name, user.groups))
+    decision = Decision(by=user.name, groups=user.groups, verdict=verdict, reason=reason, via=choice.via)
+    decision.changes, decision.value = changes, gate.value if verdict == Verdict.EDIT else []
+    recording.record(tx, gate, decision, outcome, seen=seen)
+    if added and gate.is_open:
+        signals.opened.send(Gate, gate=gate)
+
+
+def _outcome(gate: Gate, verdict: Verdict, approver: Approver) -> GateStatus:
+    if kinds.releases(gate, verdict):
+        given = [*standing.approvers(gate, verdict), approver]
+        standing.index(gate, given)
+        if demands.unmet(gate.demands, given, gate.starter):
+            return GateStatus.OPEN
+    return GateStatus.EDITED if verdict == Verdict.APPROVE and gate.version > 1 else _OUTCOMES[verdict]
+
+
+def _require_current(gate: Gate, version: int | None) -> None:
+    if not gate.is_open:
+        raise Conflict(standing.outcome_of(gate), state=gate.status, by=gate.settled_by)
+    if (version or 1) != gate.version:
+        edit = gate.decisions.filter(verdict=Verdict.EDIT).last()
+        since = f"{edit.by} has edited this gate, which" if edit else "This gate"
+        message = f"{since} is now at version {gate.version}. Look at it again, and decide on that version."
+        raise Conflict(message, state=gate.status, by=edit.by if edit else "")
+
+
+def _verdict(gate: Gate, choice: Choice) -> Verdict:
+    if choice.verdict not in (taken := kinds.verdicts(gate)):
+        raise Invalid(f"a gate of kind {gate.kind} takes {', '.join(taken)}.", field="verdict")
+    wanted = kinds.edits(gate) if choice.verdict == Verdict.EDIT else None
+    for field, sent in (("arguments", choice.arguments), ("value", choice.value)):
+        if sent and field != wanted:
+            instead = f"Send {wanted}." if wanted else "Only an edit changes anything."
+            raise Invalid(f"does not go with {choice.verdict} at a gate of kind {gate.kind}. {instead}", field=field)
+    if wanted and not getattr(choice, wanted):
+        raise Invalid("is required for an edit.", field=wanted)
+    return choice.verdict
+
+
+def _edit(gate: Gate, choice: Choice) -> dict[str, Json]:
+    """Change the gate, which makes a new version of it. Gives the arguments that changed."""
+    value = [fit(given, gate.schema, field="value") for given in choice.value]
+    fitted = fit_changes(dict(choice.arguments), gate.schema, field="arguments") if choice.arguments else {}
+    changes = {
+        name: {"from": gate.arguments.get(name), "to": new}
+        for name, new in fitted.items()
+        if not same(gate.arguments.get(name), new)
+    }
+    if changes or (value and not same(value, gate.value)):
+        gate.arguments, gate.value, gate.version = gate.arguments | fitted, value, gate.version + 1
+        storable(value or gate.arguments, "value" if value else "arguments")
+        gate.title = titles.render(gate.template, gate.arguments)
+        for demand in gate.demands:
+            demand.pop("lapsed", None)  # a deadline's approval is voided like any other
+    return changes

@@ -1,0 +1,88 @@
+"""What the holding policies demand of a gate, and whether the approvals given meet it. No database is read here."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import NamedTuple, NotRequired, TypedDict
+
+from holdshort.approvals.policies import sentences
+from holdshort.approvals.policies.rules import OnDeadline, Rule
+from holdshort.runs.durations import parse_duration
+from holdshort.runs.entries import stamp
+
+
+class Demand(TypedDict):
+    """As the journal and the gate's row store it."""
+
+    policy: str
+    version: int
+    groups: list[str]
+    quorum: int
+    allow_starter: bool
+    notify: NotRequired[list[str]]
+    due: NotRequired[str]
+    on_deadline: NotRequired[str]
+    escalate_to: NotRequired[list[str]]
+    passed: NotRequired[bool]  # its deadline has been acted on
+    lapsed: NotRequired[bool]  # and approved it
+
+
+class Approver(NamedTuple):
+    name: str
+    groups: Sequence[str]
+
+
+def of(rule: Rule, *, opened_at: datetime, may_settle: bool) -> Demand:
+    """Unless `may_settle`, its deadline can only mark the gate overdue or escalate it."""
+    demand = Demand(
+        policy=rule.name, version=rule.version, groups=rule.groups, quorum=rule.quorum, allow_starter=rule.allow_starter
+    )
+    if rule.notify:
+        demand["notify"] = rule.notify
+    if rule.deadline:
+        settles = rule.on_deadline not in (OnDeadline.WAIT, OnDeadline.ESCALATE)
+        demand["due"] = stamp(opened_at + parse_duration(rule.deadline))
+        demand["on_deadline"] = str(OnDeadline.WAIT if settles and not may_settle else rule.on_deadline)
+        demand["escalate_to"] = rule.escalate_to
+    return demand
+
+
+def timeless(demands: Iterable[Demand]) -> list[Demand]:
+    """Who was needed, for use at another gate. Each policy's version counts once."""
+    return list(
+        {
+            (d["policy"], d["version"]): Demand(
+                policy=d["policy"],
+                version=d["version"],
+                groups=d["groups"],
+                quorum=d["quorum"],
+                allow_starter=d["allow_starter"],
+                notify=d.get("notify", []),
+            )
+            for d in demands
+        }.values()
+    )
+
+
+def counts(approver: Approver, demand: Demand, starter: str) -> bool:
+    in_group = not demand["groups"] or not set(demand["groups"]).isdisjoint(approver.groups)
+    return in_group and (demand["allow_starter"] or approver.name != starter)
+
+
+def missing(demand: Demand, approvers: Iterable[Approver], starter: str) -> int:
+    """How many more approvals it needs."""
+    given = {approver.name for approver in approvers if counts(approver, demand, starter)}
+    return 0 if demand.get("lapsed") else max(demand["quorum"] - len(given), 0)
+
+
+def unmet(demands: Iterable[Demand], approvers: Sequence[Approver], starter: str) -> list[Demand]:
+    return [demand for demand in demands if missing(demand, approvers, starter)]
+
+
+def needs(demands: Iterable[Demand], approvers: Sequence[Approver], starter: str) -> list[str]:
+    """What is still needed, in words."""
+    return [
+        f"Policy “{d['policy']}” needs {sentences.approvals(count, d['groups'], d['allow_starter'])}"
+        + (f" (it has {d['quorum'] - count} of {d['quorum']})." if count < d["quorum"] else ".")
+        for d in demands
+        if (count := missing(d, approvers, starter))
+    ]

@@ -1,0 +1,87 @@
+"""The gatekeeper that the engine is handed."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import timedelta
+from typing import cast
+
+from holdshort.approvals.access.models import User
+from holdshort.approvals.gates import demands, kinds, signals, standing
+from holdshort.approvals.gates.demands import Approver, Demand
+from holdshort.approvals.gates.models import Gate
+from holdshort.approvals.policies import judging, store
+from holdshort.runs import payloads as p
+from holdshort.runs import titles
+from holdshort.runs.clock import clock
+from holdshort.runs.gatekeeper import Proposal, Ruling
+from holdshort.runs.transitions import Transition
+from holdshort.runs.values import Json, plain
+from holdshort.runs.vocabulary import SYSTEM, GateKind, GateStatus
+
+
+class Keeper:
+    def judge(self, proposal: Proposal) -> Ruling:
+        found = judging.judge(store.rules(), proposal)
+        deciding = found.holds if found.held else found.allows
+        by = f"policy:{deciding[0].name}" if deciding else SYSTEM
+        return Ruling(hold=found.held, why=found.why, by=by, policies={rule.name: rule.version for rule in deciding})
+
+    def allowance(self, proposal: Proposal) -> timedelta | None:
+        endless = replace(proposal, active=timedelta.max)
+        holds = judging.judge(store.rules(), endless).holds
+        return min(filter(None, (rule.match.allowance(proposal.expected) for rule in holds)), default=None)
+
+    def lacking(self, needed: Sequence[Json], *, actor: str, starter: str) -> list[str]:
+        given = [Approver(user.name, user.groups) for user in User.objects.filter(name=actor)]
+        return demands.needs(demands.timeless(needed), given, starter)
+
+    def open(self, tx: Transition, gate: p.GateOpened, *, step: int | None, actor: str) -> None:
+        arguments = plain(gate.arguments) or {}
+        row = Gate(
+            id=gate.gate,
+            run=tx.run,
+            step=step,
+            seq=tx.head + 1,
+            kind=gate.type,
+            workflow=tx.run.route,
+            starter=tx.run.started_by,
+            opened_at=clock.now(),
+            action=gate.name,
+            category=gate.category,
+            template=gate.title,
+            title=titles.render(gate.title, arguments),
+            proposed=arguments,
+            schema=gate.schema or {},
+            why=gate.why,
+            memory=gate.memory,
+            context=gate.context,
+            labels=gate.labels,
+            status=GateStatus.OPEN,
+            arguments=arguments,
+            demands=demands.timeless(cast(list[Demand], gate.demands)),
+        )
+        add_demands(row)
+        standing.index(row, [])
+        tx.append(replace(gate, demands=row.demands), actor=actor, step=step)
+        row.save(force_insert=True)
+        signals.opened.send(Gate, gate=row)
+
+    def withdraw(self, tx: Transition, gate: str, why: str) -> None:
+        if row := Gate.objects.filter(id=gate, status=GateStatus.OPEN).first():
+            entry = tx.append(p.GateWithdrawn(gate=gate, why=why), actor=SYSTEM, step=row.step)
+            row.close(GateStatus.WITHDRAWN, by=SYSTEM, reason=why, at=entry.at)
+            row.save()
+
+    def alarm(self, tx: Transition, message: str) -> None:
+        signals.alarmed.send(Gate, run=tx.run, message=message)
+
+
+def add_demands(gate: Gate) -> list[str]:
+    """Judge the gate as it now stands. Policy can only add to what is demanded; gives the names of those that did."""
+    if gate.kind in (GateKind.QUESTION, GateKind.REWIND):
+        return []
+    had = {demand["policy"] for demand in gate.demands}
+    new = [rule for rule in judging.judge(store.rules(), gate.proposal(gate.arguments)).holds if rule.name not in had]
+    now, may_settle = clock.now(), gate.kind not in kinds.DELICATE
+    gate.demands = [*gate.demands, *(demands.of(rule, opened_at=now, may_settle=may_settle) for rule in new)]
+    return [rule.name for rule in new]

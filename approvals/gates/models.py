@@ -1,0 +1,121 @@
+"""Gates and decisions as tables, for the inbox. The run's journal holds the record; all values here are plain."""
+
+from datetime import datetime, timedelta
+from enum import StrEnum
+
+from django.db import models
+from django.db.models import Q
+
+from holdshort.runs.fields import JsonText
+from holdshort.runs.gatekeeper import Proposal
+from holdshort.runs.models import Run
+from holdshort.runs.values import Json, same
+from holdshort.runs.vocabulary import GateKind, GateStatus
+
+
+class Via(StrEnum):
+    """Where a decision came from."""
+
+    PAGE = "page"
+    BATCH = "batch"
+    API = "api"
+    DEADLINE = "deadline"
+
+
+class Gate(models.Model):
+    """Changed only under its run's lock."""
+
+    id = models.TextField(primary_key=True)
+    run = models.ForeignKey(Run, models.PROTECT, related_name="gates")
+    step = models.IntegerField(null=True)
+    seq = models.IntegerField()  # of the entry that opened it
+    kind = models.TextField()
+    workflow = models.TextField()
+    starter = models.TextField()  # who started the run
+    opened_at = models.DateTimeField()
+
+    # What it is about
+    action = models.TextField()  # or the step's or the question's name
+    category = models.TextField()
+    template = models.TextField()
+    title = models.TextField()  # the template, filled from the arguments as they now stand
+    proposed = JsonText()
+    schema = JsonText()  # of what an edit sends: the arguments, or the value
+    why = JsonText()
+    memory = JsonText()
+    context = JsonText()
+    labels = JsonText()
+
+    # Where it stands
+    status = models.TextField()
+    version = models.IntegerField(default=1)  # each edit makes another
+    arguments = JsonText()
+    value = JsonText(default=list)  # empty, or the one value that an edit gave
+    demands = JsonText()
+    deadline = models.DateTimeField(null=True)
+    acts_at = models.DateTimeField(null=True)  # the next deadline that has yet to be acted on
+    urgency = models.DateTimeField()  # the inbox shows the earliest first
+    wanted_from = models.TextField(default="")  # |group||group|, or empty if anyone's approval counts
+    not_from = models.TextField(default="")  # |user||user|: those whose approval would add nothing
+    assignee = models.TextField(default="")
+    note = models.TextField(default="")  # from whoever assigned it
+    settled_at = models.DateTimeField(null=True)
+    settled_by = models.TextField(default="")
+    reason = models.TextField(default="")  # that it was settled or withdrawn for
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["urgency", "id"], condition=Q(status="open"), name="gate_inbox"),
+            models.Index(fields=["opened_at", "id"], name="gate_newest"),
+            models.Index(fields=["settled_at", "id"], name="gate_settled"),
+            models.Index(fields=["action", "settled_at"], name="gate_by_action"),
+            models.Index(fields=["acts_at"], condition=Q(acts_at__isnull=False), name="gate_deadlines"),
+        ]
+
+    @property
+    def is_open(self) -> bool:
+        return self.status == GateStatus.OPEN
+
+    @property
+    def changes(self) -> dict[str, Json]:
+        """How the arguments differ from those proposed: name -> {"from", "to"}."""
+        return {
+            name: {"from": self.proposed.get(name), "to": now}
+            for name, now in self.arguments.items()
+            if not same(self.proposed.get(name), now)
+        }
+
+    def proposal(self, arguments: dict[str, Json]) -> Proposal:
+        """What policy is asked about this gate. One about an action's outcome is judged as that action is."""
+        expected = self.context.get("expected")
+        return Proposal(
+            kind=GateKind(self.kind) if self.kind in (GateKind.REVIEW, GateKind.OVERRUN) else GateKind.ACTION,
+            workflow=self.workflow,
+            action=self.action,
+            category=self.category,
+            arguments=arguments,
+            labels=frozenset(self.labels),
+            confidence=self.context.get("confidence"),
+            active=timedelta(seconds=self.context.get("active", 0)),
+            expected=timedelta(seconds=expected) if expected else None,
+        )
+
+    def close(self, status: GateStatus, *, by: str, reason: str, at: datetime) -> None:
+        self.status, self.settled_by, self.reason, self.settled_at, self.acts_at = status, by, reason, at, None
+
+
+class Decision(models.Model):
+    gate = models.ForeignKey(Gate, models.PROTECT, related_name="decisions")
+    seq = models.IntegerField()  # of its entry
+    by = models.TextField()
+    groups = JsonText()  # that its maker was in at the time
+    verdict = models.TextField()
+    reason = models.TextField()
+    changes = JsonText()  # that this decision itself made: name -> {"from", "to"}
+    value = JsonText()
+    version = models.IntegerField()  # of the gate that it approves. A later edit voids it
+    via = models.TextField()
+    at = models.DateTimeField()
+
+    class Meta:
+        ordering = ["seq"]

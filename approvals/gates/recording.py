@@ -1,0 +1,41 @@
+"""Putting a decision on record: its entry, its row, and what follows for the gate and the run."""
+
+from holdshort.approvals.gates import demands
+from holdshort.approvals.gates.models import Decision, Gate
+from holdshort.runs import payloads as p
+from holdshort.runs.clock import clock
+from holdshort.runs.operations import settling
+from holdshort.runs.transitions import Transition
+from holdshort.runs.vocabulary import GateKind, GateStatus, Verdict
+
+
+def record(tx: Transition, gate: Gate, decision: Decision, outcome: GateStatus, *, seen: int) -> None:
+    """`seen` is the gate's version before this decision. The outcome is still `open` while approvals are missing."""
+    edit = None if decision.verdict == Verdict.EDIT or seen == 1 else gate.decisions.filter(verdict=Verdict.EDIT).last()
+    decided = p.Decided(
+        gate=gate.id,
+        type=GateKind(gate.kind),
+        name=gate.action,
+        title=gate.title,
+        verdict=Verdict(decision.verdict),
+        reason=decision.reason,
+        outcome=outcome,
+        arguments=gate.arguments,
+        changes=gate.changes,
+        value=gate.value[0] if gate.value else None,
+        edit={"by": edit.by, "reason": edit.reason} if edit else None,
+        demands=[dict(demand) for demand in demands.timeless(gate.demands)],
+        seen={
+            "version": seen,
+            "head": tx.head,
+            "hash": tx.hash,
+            "policies": {demand["policy"]: demand["version"] for demand in gate.demands},
+            "via": str(decision.via),
+        },
+    )
+    decision.gate, decision.seq, decision.version, decision.at = gate, tx.head + 1, gate.version, clock.now()
+    if outcome != GateStatus.OPEN:
+        gate.close(outcome, by=decision.by, reason=decision.reason, at=decision.at)
+    gate.save()
+    decision.save()
+    settling.settle(tx, decided, step=gate.step, actor=decision.by, context=gate.context)

@@ -1,0 +1,78 @@
+"""What a user does to runs: each operation of `runs`, behind the right that it needs and under the user's name."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from holdshort.approvals.access import rights
+from holdshort.approvals.access.models import User
+from holdshort.approvals.access.rights import Right
+from holdshort.approvals.gates import deciding, standing
+from holdshort.approvals.gates.models import Gate, Via
+from holdshort.runs.models import MaintenanceWindow, Run
+from holdshort.runs.operations import ending, events, maintenance, pausing, rewinding, starting
+from holdshort.runs.operations.planning import Plan
+from holdshort.runs.refusals import Conflict
+from holdshort.runs.transitions import transition
+from holdshort.runs.values import Json
+from holdshort.runs.vocabulary import Verdict
+
+
+def start(
+    user: User,
+    workflow: str,
+    input: Mapping[str, Json],
+    *,
+    id: str | None = None,
+    memory: Mapping[str, Json] | None = None,
+) -> tuple[Run, bool]:
+    """The run, and whether it is new."""
+    rights.require(user, Right.START)
+    run, new = starting.start(workflow, input, actor=user.name, id=id, memory=memory)
+    if not new and not rights.runs(user).filter(id=run.id).exists():
+        raise Conflict(f"The id {run.id} is taken. Choose another.")
+    return run, new
+
+
+def send_event(user: User, run_id: str, name: str, value: Json, *, id: str | None = None) -> None:
+    rights.require(user, Right.START)
+    events.send(rights.run(user, run_id).id, name, value, actor=user.name, id=id)
+
+
+def pause(user: User, run_id: str, *, reason: str | None, until: datetime | None = None) -> None:
+    rights.require(user, Right.INTERVENE)
+    pausing.pause(run_id, reason=reason, actor=user.name, until=until)
+
+
+def resume(user: User, run_id: str, *, reason: str | None) -> None:
+    rights.require(user, Right.INTERVENE)
+    pausing.resume(run_id, reason=reason, actor=user.name)
+
+
+def abort(user: User, run_id: str, *, reason: str | None) -> None:
+    rights.require(user, Right.INTERVENE)
+    ending.abort(run_id, reason=reason, actor=user.name)
+
+
+def rewind(user: User, run_id: str, asked: rewinding.Rewind, *, via: Via) -> Plan:
+    """Retry or roll back; or, for a dry run, only make the plan."""
+    rights.require(user, Right.INTERVENE)
+    with transition(run_id) as tx:
+        plan = rewinding.rewind_locked(tx, asked, actor=user.name, via=via)
+        gate = Gate.objects.get(id=plan.gate) if plan.gate else None
+        if gate and not standing.unwanted(user, gate, Verdict.APPROVE):  # to ask for it is to approve it
+            deciding.decide_locked(
+                tx, user, gate, deciding.Choice(verdict=Verdict.APPROVE, reason=asked.reason, via=via)
+            )
+    return plan
+
+
+def schedule_maintenance(
+    user: User, *, workflow: str | None, starts_at: datetime, ends_at: datetime, reason: str | None
+) -> MaintenanceWindow:
+    rights.require(user, Right.INTERVENE)
+    return maintenance.schedule(workflow=workflow, starts_at=starts_at, ends_at=ends_at, reason=reason, actor=user.name)
+
+
+def cancel_maintenance(user: User, window_id: int) -> None:
+    rights.require(user, Right.INTERVENE)
+    maintenance.cancel(window_id, actor=user.name)

@@ -1,0 +1,19 @@
+"""Doing one thing to many runs or gates."""
+
+from collections.abc import Callable, Iterable
+
+from holdshort.runs.paging import MAX_LIMIT
+from holdshort.runs.refusals import Conflict, Forbidden, Invalid, NotFound, Refusal
+
+
+def for_each(ids: Iterable[str], operation: Callable[[str], object]) -> dict[str, Refusal | None]:
+    """Each is done on its own. One that cannot be is passed over, and its refusal is given."""
+    outcomes: dict[str, Refusal | None] = dict.fromkeys(ids)
+    if not 0 < len(outcomes) <= MAX_LIMIT:
+        raise Invalid(f"Choose from 1 to {MAX_LIMIT} at a time.")
+    for id in outcomes:
+        try:
+            operation(id)
+        except (Conflict, Forbidden, NotFound) as refusal:
+            outcomes[id] = refusal
+    return outcomes

@@ -1,0 +1,1 @@
+"""Policies: data that says which proposals are held, and who may release them."""

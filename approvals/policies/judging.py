@@ -1,0 +1,91 @@
+"""What the rules make of a proposal. Hold beats allow, and what no rule lets through is held."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from holdshort.approvals.policies import sentences
+from holdshort.approvals.policies.comparing import Answer, all_of, any_of, compare
+from holdshort.approvals.policies.rules import Rule, listed
+from holdshort.runs import titles
+from holdshort.runs.gatekeeper import Proposal
+from holdshort.runs.values import Json
+from holdshort.runs.vocabulary import GateKind
+
+_ABSENT = object()
+
+
+@dataclass
+class Judgement:
+    holds: list[Rule] = field(default_factory=list)
+    allows: list[Rule] = field(default_factory=list)  # also where a hold overrides them
+    why: list[str] = field(default_factory=list)
+    held: bool = False
+
+
+def judge(rules: Iterable[Rule], proposal: Proposal) -> Judgement:
+    found = Judgement()
+    for rule in rules:
+        answer, cannot = matches(rule, proposal)
+        if answer is False:
+            continue
+        if rule.effect == "hold":
+            found.holds.append(rule)
+            found.why.append(f"Policy “{rule.name}”: {sentences.of(rule)}")
+        elif answer:
+            found.allows.append(rule)
+        if answer is None:
+            found.why.append(f"Policy “{rule.name}” cannot compare {cannot} with its condition, so it holds this.")
+    if not found.why and proposal.kind == GateKind.ACTION:
+        named = {label for rule in found.allows for label in listed(rule.match.sensitive)}
+        if not found.allows:
+            found.why.append("No policy lets this action through.")
+        elif unnamed := sorted(proposal.labels - named):
+            found.why.append(f"The run has data labelled {', '.join(unnamed)}, and no policy that allows names that.")
+    found.held = bool(found.why)
+    if not found.held:
+        found.why = [f"Policy “{rule.name}”: {sentences.of(rule)}" for rule in found.allows]
+    return found
+
+
+def matches(rule: Rule, proposal: Proposal) -> tuple[Answer, str]:
+    """The answer; and if that is None, the argument that could not be compared."""
+    match = rule.match
+    # An agent that runs elsewhere has no steps to review, so there a threshold is about its action.
+    about = match.opens == proposal.kind or (match.opens, proposal.kind) == (GateKind.REVIEW, GateKind.ACTION)
+    names = ((match.workflow, proposal.workflow), (match.action, proposal.action), (match.category, proposal.category))
+    if not (about and all(_named(patterns, name) for patterns, name in names) and _labelled(rule, proposal)):
+        return False, ""
+    if match.confidence_below is not None and (
+        proposal.confidence is None or proposal.confidence >= match.confidence_below
+    ):
+        return False, ""
+    if match.running_over and not ((limit := match.allowance(proposal.expected)) and proposal.active > limit):
+        return False, ""
+    answers = {
+        path: _argument(titles.lookup(proposal.arguments, path, _ABSENT), tests, every=rule.effect == "allow")
+        for path, tests in match.arguments.items()
+    }
+    return all_of(answers.values()), next((path for path, answer in answers.items() if answer is None), "")
+
+
+def _named(patterns: str | list[str] | None, name: str) -> bool:
+    return not patterns or (
+        bool(name) and any(fnmatchcase(name.lower(), pattern.lower()) for pattern in listed(patterns))
+    )
+
+
+def _labelled(rule: Rule, proposal: Proposal) -> bool:
+    wanted = rule.match.sensitive
+    if wanted is True and rule.effect == "hold":
+        return bool(proposal.labels)
+    return not wanted or not proposal.labels.isdisjoint(listed(wanted))
+
+
+def _argument(value: Json, tests: dict[str, Json], *, every: bool) -> Answer:
+    """Of a list, such as recipients, every item must fit to let it through, and any one may hold it."""
+    items = value if isinstance(value, list) else [value]
+    if value is _ABSENT or not items:
+        return False
+    answers = (all_of(compare(item, op, operand) for op, operand in tests.items()) for item in items)
+    return all_of(answers) if every else any_of(answers)

@@ -1,0 +1,118 @@
+"""Before a rule is saved: what it would have done to the latest actions, or to steps that reported a confidence."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.db.models import Max, Q
+
+from holdshort.approvals.access import rights
+from holdshort.approvals.access.models import User
+from holdshort.approvals.gates.models import Gate
+from holdshort.approvals.policies import checking, judging, store
+from holdshort.approvals.policies.rules import Rule
+from holdshort.runs import payloads as p
+from holdshort.runs import titles
+from holdshort.runs.entries import Entry
+from holdshort.runs.gatekeeper import Proposal
+from holdshort.runs.models import JournalEntry, Run
+from holdshort.runs.values import Json, plain
+from holdshort.runs.vocabulary import GateKind
+
+LATEST = 200
+_RECENT_ENTRIES = 20_000
+
+
+@dataclass(frozen=True)
+class Past:
+    run: str
+    title: str
+    at: datetime
+    proposal: Proposal
+
+
+@dataclass(frozen=True)
+class Case:
+    """One that the rule matches."""
+
+    past: Past
+    held_now: bool  # by the policies in force
+    held_then: bool  # with this rule among them
+    overridden_by: list[str]  # the holds that beat this allow
+    overrides: list[str]  # the allows that this hold beats
+
+
+@dataclass(frozen=True)
+class Preview:
+    rule: Rule
+    considered: int
+    cases: list[Case]  # newest first
+    held_anew: int  # also those that an earlier version of this rule let through
+    let_through_anew: int
+
+
+def preview(user: User, written: Json) -> Preview:
+    rights.require(user, rights.Right.READ)
+    rule, current = checking.rule(written), store.rules()
+    future = [*(other for other in current if other.name != rule.name), rule]
+    found = {GateKind.ACTION: _actions, GateKind.REVIEW: _confident_steps}.get(rule.match.opens)
+    pasts = sorted(found() if found else (), key=lambda past: past.at, reverse=True)[:LATEST]
+    cases, changes = [], []
+    for past in pasts:
+        now, then = judging.judge(current, past.proposal), judging.judge(future, past.proposal)
+        changes.append(then.held - now.held)
+        if judging.matches(rule, past.proposal)[0] is not False:
+            holds, allows = ([other.name for other in side] for side in (then.holds, then.allows))
+            cases.append(Case(past, now.held, then.held, *((holds, []) if rule.effect == "allow" else ([], allows))))
+    return Preview(rule, len(pasts), cases, changes.count(1), changes.count(-1))
+
+
+def _actions() -> Iterator[Past]:
+    held = Gate.objects.filter(kind=GateKind.ACTION).defer("schema", "memory", "arguments").order_by("-opened_at")
+    for gate in held[:LATEST]:
+        yield Past(
+            gate.run_id, titles.render(gate.template, gate.proposed), gate.opened_at, gate.proposal(gate.proposed)
+        )
+    by_policies = JournalEntry.objects.filter(~Q(actor__startswith="worker:"), kind=p.Kind.ACTION_ALLOWED)
+    allowed = [Entry._make(row) for row in by_policies.order_by("-id").values_list(*Entry._fields)[:LATEST]]
+    # A proposal and its allowance are appended together.
+    places = Q(*(Q(run=entry.run, seq=entry.seq - 1) for entry in allowed), Q(pk=0), _connector=Q.OR)
+    proposals = {
+        row[:2]: Entry._make(row).body() for row in JournalEntry.objects.filter(places).values_list(*Entry._fields)
+    }
+    routes = _routes(allowed)
+    for entry in allowed:
+        said, proposed = entry.body(), proposals[entry.run, entry.seq - 1]
+        assert isinstance(said, p.ActionAllowed)
+        assert isinstance(proposed, p.ActionProposed)
+        about = Proposal(
+            workflow=routes[entry.run],
+            action=said.name,
+            category=said.category,
+            arguments=plain(proposed.arguments),
+            labels=frozenset(said.labels),
+        )
+        yield Past(entry.run, said.title, entry.at, about)
+
+
+def _confident_steps() -> Iterator[Past]:
+    last = JournalEntry.objects.aggregate(last=Max("id"))["last"] or 0
+    recent = JournalEntry.objects.filter(id__gt=last - _RECENT_ENTRIES, payload__contains='"report":{')
+    rows = recent.filter(kind__in=(p.Kind.STEP_COMPLETED, p.Kind.ATTEMPT_FAILED)).order_by("-id")
+    entries = [Entry._make(row) for row in rows.values_list(*Entry._fields)[:LATEST]]
+    routes = _routes(entries)
+    for entry in entries:
+        if isinstance(step := entry.body(), p.Attempted) and (confidence := step.report.get("confidence")) is not None:
+            about = Proposal(
+                kind=GateKind.REVIEW,
+                workflow=routes[entry.run],
+                action=step.name,
+                arguments=step.preview if step.arguments is None else plain(step.arguments),
+                labels=frozenset(step.labels),
+                confidence=confidence,
+            )
+            yield Past(entry.run, f"{step.name}, with confidence {confidence:g}", entry.at, about)
+
+
+def _routes(entries: list[Entry]) -> dict[str, str]:
+    return dict(Run.objects.filter(id__in={entry.run for entry in entries}).values_list("id", "route"))

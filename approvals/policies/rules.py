@@ -1,0 +1,82 @@
+"""What a policy says. This is pure data: `checking` makes one from what a person wrote."""
+
+from dataclasses import asdict, dataclass, field
+from datetime import timedelta
+from enum import StrEnum
+from typing import Literal, Self
+
+from holdshort.runs.durations import parse_duration
+from holdshort.runs.values import Json
+from holdshort.runs.vocabulary import GateKind
+
+EXPECTED = "expected"
+"""As `running_over`: the time that the workflow itself declares."""
+
+
+class OnDeadline(StrEnum):
+    WAIT = "wait"
+    ESCALATE = "escalate"
+    SKIP = "skip"
+    ABORT = "abort"
+    APPROVE = "approve"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Match:
+    """Every part that is given must fit. Of a list, any one name may; names may have `*` in them."""
+
+    workflow: str | list[str] | None = None
+    action: str | list[str] | None = None
+    category: str | list[str] | None = None
+    arguments: dict[str, dict[str, Json]] = field(default_factory=dict)  # path -> operator -> operand
+    sensitive: bool | str | list[str] | None = None
+    confidence_below: float | None = None
+    running_over: str | None = None
+
+    @property
+    def opens(self) -> GateKind:
+        if self.confidence_below is not None:
+            return GateKind.REVIEW
+        return GateKind.OVERRUN if self.running_over else GateKind.ACTION
+
+    def allowance(self, expected: timedelta | None) -> timedelta | None:
+        if self.running_over is None:
+            return None
+        return expected if self.running_over == EXPECTED else parse_duration(self.running_over)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    name: str
+    match: Match = field(default_factory=Match)
+    effect: Literal["hold", "allow"]
+    groups: list[str] = field(default_factory=list)  # approvers must be in one of them
+    quorum: int = 1
+    allow_starter: bool = True
+    deadline: str | None = None
+    on_deadline: OnDeadline = OnDeadline.WAIT
+    escalate_to: list[str] = field(default_factory=list)
+    notify: list[str] = field(default_factory=list)
+    version: int = 0
+
+    @classmethod
+    def stored(cls, written: dict[str, Json], *, version: int) -> Self:
+        parts: dict[str, Json] = {**written, "match": Match(**written["match"]), "version": version}
+        return cls(**parts)
+
+    def written(self) -> dict[str, Json]:
+        """As files and the journal have it: without what is left at its default."""
+        said, usual = asdict(self), asdict(Rule(name="", effect="hold"))
+        said["match"] = {part: value for part, value in said["match"].items() if value != usual["match"][part]}
+        said["on_deadline"] = str(self.on_deadline)
+        kept = ("name", "match", "effect")
+        return {
+            part: value for part, value in said.items() if part in kept or (part != "version" and value != usual[part])
+        }
+
+
+def listed(names: bool | str | list[str] | None) -> list[str]:
+    """`true` names the label that `sensitive=True` gives."""
+    if isinstance(names, bool):
+        return ["sensitive"] if names else []
+    return [names] if isinstance(names, str) else names or []

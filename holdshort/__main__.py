@@ -1,0 +1,3 @@
+from holdshort.cli import main
+
+main()

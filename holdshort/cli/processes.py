@@ -1,0 +1,76 @@
+"""`serve`, `worker` and `migrate`."""
+
+import click
+
+app_option = click.option("--app", "apps", multiple=True, metavar="APP", help="A module or .py file with workflows.")
+_concurrency_option = click.option(
+    "--concurrency", type=click.IntRange(1, 1000), default=16, show_default=True, help="Runs executing at once."
+)
+
+
+@click.command()
+@app_option
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True)
+@_concurrency_option
+def serve(apps: tuple[str, ...], host: str, port: int, concurrency: int) -> None:
+    """Serve the console and the API. Embedded, also run the workflows in APP."""
+    from holdshort.hosting import setup, stopping
+    from holdshort.hosting.config import Config
+
+    config = Config.from_environment()
+    setup.prepare(config, serving=host)
+    setup.log_to_terminal()
+
+    from holdshort.approvals.access.models import User
+    from holdshort.hosting import serving
+
+    listener = serving.listen(host, port)
+
+    def ready() -> None:
+        click.echo(f"Holdshort is at {config.url or serving.address(listener)}/")
+        if not User.objects.exists():
+            click.echo("Nobody can sign in yet. Run: holdshort user add NAME --role admin")
+        if config.embedded and not apps:
+            click.echo("With no --app, this server runs no workflows.")
+
+    serving.serve(config, listener, apps, concurrency=concurrency, ready=ready)
+    stopping.leave()
+
+
+@click.command()
+@app_option
+@_concurrency_option
+@click.option("--queue", "queues", multiple=True, help="Take only workflows of this queue. [default: all]")
+def worker(apps: tuple[str, ...], concurrency: int, queues: tuple[str, ...]) -> None:
+    """Run workflows, as a Celery worker of a cluster."""
+    from holdshort.hosting import setup, stopping
+    from holdshort.hosting.config import Config, SetupError
+
+    if not apps:
+        raise click.UsageError("Say which workflows to run: --app FILE.py, or --app MODULE.")
+    config = Config.from_environment()
+    if config.embedded:
+        raise SetupError(
+            "A worker is part of a cluster: set HOLDSHORT_DATABASE_URL and HOLDSHORT_REDIS_URL. "
+            "Embedded, `holdshort serve --app APP` runs the workflows itself."
+        )
+    setup.prepare(config)
+    setup.log_to_terminal()
+
+    from holdshort.hosting import working
+
+    working.work(config, apps, concurrency=concurrency, queues=queues)
+    stopping.leave()
+
+
+@click.command()
+def migrate() -> None:
+    """Create or upgrade the database."""
+    from holdshort.hosting import setup
+    from holdshort.hosting.config import Config
+
+    config = Config.from_environment()
+    setup.configure(config)
+    applied = setup.migrate(config)
+    click.echo("The database is now up to date." if applied else "The database was up to date already.")

@@ -1,0 +1,22 @@
+"""The subprocess in which an isolated run goes on: `python -m holdshort.hosting.alone APP... -- RUN WORKER CLAIM`."""
+
+import sys
+
+from holdshort.hosting import loading, setup, stopping
+from holdshort.hosting.config import Config
+
+
+def main(arguments: list[str]) -> None:
+    *apps, _, run_id, worker, token = arguments
+    setup.configure(Config.from_environment())
+    setup.log_to_terminal()
+
+    from holdshort.runs.engine.host import Host
+    from holdshort.runs.workers.isolation import run_alone
+
+    run_alone(run_id, Host(worker, loading.load(apps)), token)
+    stopping.leave()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,52 @@
+"""The threads that work on runs in one process: a worker's, an embedded server's, or those of `holdshort run`."""
+
+import sys
+import threading
+from collections.abc import Sequence
+from datetime import timedelta
+
+from holdshort.hosting.config import Config
+from holdshort.hosting.loading import Workflows
+from holdshort.runs import catalogue
+from holdshort.runs.hints import hints
+from holdshort.runs.sdk.definitions import register
+from holdshort.runs.workers.picker import Picker
+from holdshort.runs.workers.worker import Worker
+
+DEFAULT_CONCURRENCY = 16
+
+
+class Crew:
+    def __init__(
+        self,
+        config: Config,
+        apps: Sequence[str],
+        workflows: Workflows,
+        *,
+        concurrency: int = DEFAULT_CONCURRENCY,
+        only_tree: str | None = None,
+    ) -> None:
+        """With `only_tree`, it works on that run and its children, and takes no others."""
+        catalogue.publish(register.all())
+        isolate = [sys.executable, "-m", "holdshort.hosting.alone", *apps]
+        self.worker = Worker(workflows, concurrency=concurrency, isolate=isolate, only_tree=only_tree)
+        self._brokered = not config.embedded and only_tree is None
+        self._picker = Picker(self.worker, after=timedelta(seconds=1 if self._brokered else 0))
+
+    def start(self) -> "Crew":
+        self.worker.start()
+        self._picker.loop.start()
+        if not self._brokered:
+            send = hints.wake
+
+            def wake(run: str, route: str, urgent: bool) -> None:
+                self._picker.loop.nudge()
+                send(run, route, urgent)
+
+            hints.wake = wake
+        return self
+
+    def stop(self, impatient: threading.Event) -> None:
+        """Hand every run back. Once `impatient` is set, steps in flight are no longer waited for."""
+        self.worker.stop(impatient)
+        self._picker.loop.stop()

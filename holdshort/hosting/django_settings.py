@@ -1,0 +1,91 @@
+"""Django's settings for a set-up."""
+
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import dj_database_url
+
+from holdshort.console.settings import APPS, WEB
+from holdshort.hosting.config import Config
+from holdshort.runs.tuning import tuning
+
+
+def build(config: Config, *, serving: str | None = None) -> dict[str, Any]:
+    """`serving` is the address that a server listens on."""
+    public, secure = urlsplit(config.url), config.url.startswith("https:")
+    hosts = ["localhost", "127.0.0.1", "[::1]", *filter(None, (public.hostname, serving))]
+    return WEB | {
+        "HOLDSHORT_URL": config.url,
+        "HOLDSHORT_EMBEDDED": config.embedded,
+        "SECRET_KEY": config.key(),
+        "INSTALLED_APPS": [
+            "django.contrib.auth",
+            "django.contrib.contenttypes",
+            "holdshort.runs",
+            "holdshort.approvals",
+            *APPS,
+        ],
+        "AUTH_USER_MODEL": "approvals.User",
+        "DEFAULT_AUTO_FIELD": "django.db.models.BigAutoField",
+        "DATABASES": {
+            "default": sqlite(config.sqlite_file)
+            if config.embedded
+            else postgres(config.database_url, pooled=serving is not None)
+        },
+        "CHANNEL_LAYERS": {"default": _channel_layer(config)},
+        "TIME_ZONE": "UTC",
+        "USE_I18N": False,
+        "LOGGING_CONFIG": None,
+        "ALLOWED_HOSTS": [f"[{host}]" if ":" in host and "[" not in host else host for host in hosts],
+        "CSRF_TRUSTED_ORIGINS": [f"{public.scheme}://{public.netloc}"] if config.url else [],
+        "SESSION_COOKIE_SECURE": secure,
+        "CSRF_COOKIE_SECURE": secure,
+        "DATA_UPLOAD_MAX_MEMORY_SIZE": tuning().max_request_bytes,
+    }
+
+
+def sqlite(file: Path) -> dict[str, Any]:
+    return {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": str(file),
+        "OPTIONS": {
+            # A transaction that reads first and locks later fails at once when it meets a writer.
+            "transaction_mode": "IMMEDIATE",
+            "timeout": 20,
+            "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL",
+        },
+    }
+
+
+def postgres(url: str, *, pooled: bool = False) -> dict[str, Any]:
+    """A server's threads come and go with its requests, so it has a pool. A worker's threads keep their connections."""
+    database = dict(dj_database_url.parse(url, conn_max_age=0 if pooled else None, conn_health_checks=pooled))
+    given: dict[str, Any] = database.get("OPTIONS") or {}  # type: ignore[assignment]
+    # A process that freezes inside a transaction must not keep its locks for longer than its lease.
+    limit = f"-c idle_in_transaction_session_timeout={max(tuning().lease_seconds, 5) * 1000:.0f}"
+    database["OPTIONS"] = {
+        "application_name": "holdshort",
+        "connect_timeout": 5,
+        "keepalives_idle": 10,
+        "keepalives_interval": 5,
+        "keepalives_count": 3,
+        "prepare_threshold": 5,
+        **given,
+        "options": f"{limit} {given.get('options', '')}".strip(),
+    }
+    if pooled:
+        # A pool that keeps trying backs off for minutes. One that gives up tries afresh at the next request.
+        pool = {"min_size": 2, "max_size": 24, "timeout": 5, "reconnect_timeout": 1}
+        database["OPTIONS"]["pool"] = pool  # type: ignore[index]
+    return database
+
+
+def _channel_layer(config: Config) -> dict[str, Any]:
+    if config.embedded:
+        return {"BACKEND": "channels.layers.InMemoryChannelLayer"}
+    host = {"address": config.redis_url, "socket_connect_timeout": 2}
+    return {
+        "BACKEND": "channels_redis.pubsub.RedisPubSubChannelLayer",
+        "CONFIG": {"hosts": [host], "prefix": "holdshort"},
+    }

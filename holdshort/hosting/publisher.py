@@ -1,0 +1,55 @@
+"""Tells open tabs which runs changed: in batches, and off the step's path."""
+
+import asyncio
+import logging
+import threading
+
+from channels.layers import get_channel_layer
+
+from holdshort.console import changes
+from holdshort.runs.hints import hints
+
+logger = logging.getLogger(__name__)
+
+BATCH_SECONDS = 0.05
+
+
+class Publisher:
+    def __init__(self) -> None:
+        self._changed: set[str] = set()
+        self._lock = threading.Lock()
+        self._ready = asyncio.Event()
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    def start(self) -> None:
+        """On a loop of its own, for a process that serves no tab."""
+        threading.Thread(target=lambda: asyncio.run(self.run()), name="holdshort-publisher", daemon=True).start()
+
+    async def run(self) -> None:
+        """With the in-memory layer, this must be on the server's own loop."""
+        self._loop, layer, failing = asyncio.get_running_loop(), get_channel_layer(), False
+        assert layer is not None
+        hints.changed = self._note
+        while True:
+            await self._ready.wait()
+            with self._lock:
+                self._ready.clear()
+                batch, self._changed = self._changed, set()
+            try:
+                await asyncio.wait_for(layer.group_send(changes.GROUP, changes.message(batch)), 2)
+                failing = False
+            except Exception as error:
+                if not failing:
+                    logger.warning("Live updates cannot be sent (%r). Runs go on without them.", error)
+                failing = True
+                for journal in batch:
+                    self._note(journal)
+            await asyncio.sleep(1 if failing else BATCH_SECONDS)
+
+    def _note(self, journal: str) -> None:
+        with self._lock:
+            first = not self._changed
+            if len(self._changed) <= changes.MAX_IDS:
+                self._changed.add(journal)
+        if first and self._loop and not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._ready.set)

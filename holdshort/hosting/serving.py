@@ -1,0 +1,82 @@
+"""`holdshort serve`: the console and the API, and embedded also the workflows."""
+
+import asyncio
+import errno
+import socket
+import threading
+from collections.abc import Callable, Sequence
+
+import uvicorn
+
+from holdshort.console.asgi import application
+from holdshort.hosting import broker, loading
+from holdshort.hosting.config import Config, SetupError
+from holdshort.hosting.crew import DEFAULT_CONCURRENCY, Crew
+from holdshort.hosting.publisher import Publisher
+from holdshort.hosting.stopping import Signals
+from holdshort.hosting.tailing import Tail
+from holdshort.runs import database
+from holdshort.runs.workers import sweeper
+from holdshort.runs.workers.rescue import start_sweeping
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Take the port before anything else starts. Port 0 takes any that is free."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise SetupError(f"Port {port} is in use. Stop what is using it, or choose another with --port.") from None
+        raise SetupError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from None
+    # Connections inherit it. Without it, a reply's second packet waits 40 ms for the first one's acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def address(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def serve(
+    config: Config,
+    listener: socket.socket,
+    apps: Sequence[str] = (),
+    *,
+    concurrency: int = DEFAULT_CONCURRENCY,
+    ready: Callable[[], None] = lambda: None,
+) -> None:
+    """Until a signal. `ready` is called once workflows can be started, just before requests are answered."""
+    if apps and not config.embedded:
+        raise SetupError("In a cluster the server runs no workflows. Give --app to `holdshort worker` instead.")
+    workflows, signals = loading.load(apps), Signals()
+    crew = Crew(config, apps, workflows, concurrency=concurrency).start() if workflows else None
+    sender = None if config.embedded else broker.Sender(config.redis_url).start()
+    if config.embedded:
+        sweeper.Loop("tail", [Tail()], interval=0.5).start()
+    start_sweeping()
+    ready()
+    database.disconnect()
+
+    options = uvicorn.Config(application, lifespan="off", log_config=None, access_log=False, server_header=False)
+    options.timeout_graceful_shutdown, options.ws_max_size = 2, 2**16
+    server = uvicorn.Server(options)
+
+    async def run() -> None:
+        publishing = asyncio.create_task(Publisher().run())
+        try:
+            await server.serve([listener])
+        finally:
+            publishing.cancel()
+            signals.asked.set()
+
+    web = threading.Thread(target=lambda: asyncio.run(run()), name="holdshort-web", daemon=True)
+    web.start()
+    signals.asked.wait()
+    server.should_exit = True
+    if crew:
+        crew.stop(signals.impatient)
+    web.join(timeout=3)
+    if sender:
+        sender.drain()

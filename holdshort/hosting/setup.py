@@ -1,0 +1,94 @@
+"""Getting a process ready: Django, the database's tables, and logging."""
+
+import fcntl
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import django
+from django.conf import settings
+from django.core.management import call_command
+from django.db import DatabaseError, InterfaceError, connection
+from django.db.migrations.executor import MigrationExecutor
+
+from holdshort.hosting.config import Config, SetupError
+from holdshort.hosting.django_settings import build
+from holdshort.runs.database import explain
+from holdshort.runs.engine import logs
+
+
+def configure(config: Config, *, serving: str | None = None) -> None:
+    """Call it before importing anything that has tables. It doesn't touch the database."""
+    config.make_home()
+    # Not a settings module, which would change the time zone of the process, and so of users' code.
+    settings.configure(**build(config, serving=serving))
+    django.setup()
+    logging.getLogger().addHandler(logs.handler)
+
+
+def prepare(config: Config, *, serving: str | None = None) -> None:
+    """`configure`, and see that the database is up to date. Only an embedded one is migrated unasked."""
+    configure(config, serving=serving)
+    if config.embedded:
+        migrate(config)
+        return
+    with _reachable(config):
+        if _pending():
+            raise SetupError("The database lacks tables that this release needs. Run `holdshort migrate`.")
+
+
+def migrate(config: Config) -> int:
+    """Create or upgrade the database, and say how many migrations that took."""
+    with _reachable(config), _alone(config):
+        if pending := _pending():
+            call_command("migrate", verbosity=0, skip_checks=True)
+        return pending
+
+
+def log_to_terminal(level: int = logging.INFO) -> None:
+    terminal = logging.StreamHandler()
+    terminal.setLevel(level)
+    terminal.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    logging.getLogger().addHandler(terminal)
+    logging.getLogger().setLevel(logging.INFO)
+    for chatty in ("celery", "kombu", "httpx", "uvicorn", "websockets"):
+        logging.getLogger(chatty).setLevel(logging.WARNING)
+    for chatty in ("django.request", "psycopg.pool"):  # a refusal is the caller's news, and we report outages
+        logging.getLogger(chatty).setLevel(logging.ERROR)
+
+
+def _pending() -> int:
+    executor = MigrationExecutor(connection)
+    known, applied = executor.loader.disk_migrations or {}, executor.loader.applied_migrations or {}
+    if newer := [key for key in applied if key[0] in ("runs", "approvals") and key not in known]:
+        raise SetupError(f"The database was upgraded by a newer Holdshort ({'.'.join(newer[0])}). Upgrade this one.")
+    return len(executor.migration_plan(executor.loader.graph.leaf_nodes()))
+
+
+@contextmanager
+def _alone(config: Config) -> Iterator[None]:
+    """Processes that start together migrate one after the other."""
+    if config.embedded:
+        lock = os.open(config.home / "migrating.lock", os.O_CREAT | os.O_WRONLY, 0o600)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(lock)
+    else:
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT pg_advisory_lock(hashtext('holdshort migrate'))")
+        try:
+            yield
+        finally:
+            connection.close()
+
+
+@contextmanager
+def _reachable(config: Config) -> Iterator[None]:
+    try:
+        yield
+    except (DatabaseError, InterfaceError) as error:
+        where = config.sqlite_file if config.embedded else "at HOLDSHORT_DATABASE_URL"
+        raise SetupError(f"The database {where} cannot be used: {explain(error)}") from None

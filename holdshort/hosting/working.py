@@ -1,0 +1,33 @@
+"""`holdshort worker`: a Celery worker of a cluster."""
+
+import logging
+from collections.abc import Sequence
+
+from holdshort.hosting import broker, loading
+from holdshort.hosting.config import Config, SetupError
+from holdshort.hosting.crew import Crew
+from holdshort.hosting.publisher import Publisher
+from holdshort.hosting.stopping import Signals
+from holdshort.runs.workers.rescue import start_sweeping
+
+logger = logging.getLogger(__name__)
+
+
+def work(config: Config, apps: Sequence[str], *, concurrency: int, queues: Sequence[str]) -> None:
+    """Until a signal. With no `queues`, it takes the workflows of all."""
+    loaded = loading.load(apps)
+    known = sorted({workflow.queue for workflow in loaded.values()})
+    if unknown := [name for name in queues if name not in known]:
+        raise SetupError(f"--queue {unknown[0]}: no workflow here has that queue. They have: {', '.join(known)}.")
+    workflows = {name: workflow for name, workflow in loaded.items() if not queues or workflow.queue in queues}
+
+    signals, sender = Signals(), broker.Sender(config.redis_url).start()
+    Publisher().start()
+    crew = Crew(config, apps, workflows, concurrency=concurrency).start()
+    start_sweeping()
+    broker.consume(crew.worker.id, workflows, concurrency)
+    logger.info("Worker %s is ready, with %d threads for: %s.", crew.worker.id, concurrency, ", ".join(workflows))
+    signals.asked.wait()
+    logger.info("Handing runs back as their steps end. Signal again not to wait.")
+    crew.stop(signals.impatient)
+    sender.drain()

@@ -1,0 +1,48 @@
+"""A database for each test. The environment's `HOLDSHORT_DATABASE_URL` is never read."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+from django.db import connections
+
+from holdshort.hosting import setup
+from holdshort.hosting.config import Config, SetupError
+from holdshort.hosting.django_settings import sqlite
+from holdshort.runs.engine import logs
+
+
+def blank(folder: Path) -> Path:
+    """Set Django up, and make a migrated, empty SQLite file for tests to copy."""
+    config = Config(home=folder)
+    if not settings.configured and not os.environ.get("DJANGO_SETTINGS_MODULE"):
+        setup.configure(config)
+        logging.getLogger().removeHandler(logs.handler)
+    elif "holdshort.runs" not in settings.INSTALLED_APPS:
+        raise SetupError(
+            "The holdshort fixture sets Django up for itself, and this process has another project's settings. "
+            "Run workflow tests in a pytest run of their own, without DJANGO_SETTINGS_MODULE."
+        )
+    with using(sqlite(config.sqlite_file)):
+        setup.migrate(config)
+    return config.sqlite_file
+
+
+@contextmanager
+def using(database: dict[str, Any]) -> Iterator[None]:
+    before = connections.settings["default"]
+    _switch(database)
+    try:
+        yield
+    finally:
+        _switch(before)
+
+
+def _switch(database: dict[str, Any]) -> None:
+    connections["default"].close()
+    del connections["default"]
+    connections.settings["default"] = connections.configure_settings({"default": database})["default"]

@@ -1,0 +1,163 @@
+"""A worker and a sweeper that work on the test's own thread, by a clock that the test moves."""
+
+import logging
+import secrets
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, Self
+
+from holdshort.approvals.access import accounts
+from holdshort.approvals.access.models import Role, User
+from holdshort.approvals.policies import store
+from holdshort.runs import catalogue
+from holdshort.runs import payloads as p
+from holdshort.runs.clock import clock
+from holdshort.runs.durations import parse_duration
+from holdshort.runs.engine import claiming, logs
+from holdshort.runs.engine.execution import Execution
+from holdshort.runs.engine.host import Host, Point
+from holdshort.runs.engine.running import execute
+from holdshort.runs.fold.memory import check_key
+from holdshort.runs.models import Run
+from holdshort.runs.operations import starting
+from holdshort.runs.sdk.definitions import Attemptable, Definition, Workflow, register
+from holdshort.runs.sdk.outcomes import Duration
+from holdshort.runs.values import encode, plain
+from holdshort.runs.vocabulary import SYSTEM, WaitsOn
+from holdshort.runs.workers import rescue, sweeper
+from holdshort.testing.handles import RunHandle
+from holdshort.testing.stubs import Stub
+
+STARTER = "starter"
+ADMIN = "admin"
+
+
+class Harness(Host):
+    """After every call on it or on one of its runs and gates, all runs go on until they end or must wait."""
+
+    workflows: dict[str, Workflow[..., Any]]
+
+    def __init__(self) -> None:
+        super().__init__("test", {})
+        self._stubs: dict[Definition, Stub] = {}
+        self._crashes: list[Point] = []
+        self._published: set[Definition] = set()
+
+    def __enter__(self) -> Self:
+        logging.getLogger().addHandler(logs.handler)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        logging.getLogger().removeHandler(logs.handler)
+        clock.ahead = timedelta()
+
+    def start(self, workflow: Workflow[..., Any], /, *args: Any, **kwargs: Any) -> RunHandle:
+        """Start a run with the workflow's own arguments."""
+        return self.start_with(workflow, _decorated(workflow).signature.bind(args, kwargs))
+
+    def start_with(
+        self,
+        workflow: Workflow[..., Any],
+        input: Mapping[str, Any],
+        *,
+        id: str | None = None,
+        memory: Mapping[str, Any] | None = None,
+        by: str = STARTER,
+    ) -> RunHandle:
+        """`start`, with an id, starting memory or a starter's name."""
+        self.deploy(workflow)
+        for key in memory or ():
+            check_key(key, field="memory")
+        started = p.Started(
+            workflow=workflow.name,
+            input=encode(workflow.signature.check(input), path="input"),
+            checked=True,
+            memory=[p.Write(key=key, value=encode(value)) for key, value in (memory or {}).items()],
+        )
+        run, _ = starting.start_as(started, actor=by, id=id)
+        self.work()
+        return RunHandle(self, run.id)
+
+    def deploy(self, workflow: Workflow[..., Any]) -> None:
+        """From now on, runs of this name use this code. `start` does this by itself."""
+        self.workflows[_decorated(workflow).name] = workflow
+        catalogue.publish([workflow])
+
+    def run(self, id: str) -> RunHandle:
+        return RunHandle(self, id)
+
+    def stub(self, step: Attemptable, *, returns: Sequence[Any]) -> Stub:
+        """Each call gives the next of `returns`, and the last repeats. An exception among them is raised."""
+        if not isinstance(step, Attemptable):
+            raise TypeError(f"Only a @step or an @action can be stubbed, not {step!r}.")
+        stub = self._stubs[step] = Stub(step, returns)
+        return stub
+
+    def crash_at(self, point: str) -> None:
+        """The worker dies the next time that it gets to this point, and its run is rescued."""
+        if point not in set(Point):
+            raise ValueError(f"There is no crash point {point!r}. There are: {', '.join(Point)}.")
+        self._crashes.append(Point(point))
+
+    def advance(self, duration: Duration) -> None:
+        """Move the clock. Timers fire in their order, each at its own time."""
+        end = clock.now() + parse_duration(duration, field="duration")
+        while (due := sweeper.next_due()) and due < end:
+            clock.ahead += max(due - clock.now(), timedelta())
+            self.work()
+        clock.ahead += max(end - clock.now(), timedelta())
+        self.work()
+
+    def add_user(self, name: str, *, role: str = "operator", groups: Iterable[str] = ()) -> User:
+        """Needed only for a role or groups: any other name given as `by` is an operator."""
+        return accounts.add_user(name, role=Role(role), groups=groups, actor=SYSTEM)
+
+    def add_policy(self, name: str | None = None, **policy: Any) -> None:
+        """As the API takes it: `match`, `effect`, `groups`, `quorum`, `deadline` and so on."""
+        admin = User.objects.filter(name=ADMIN).first() or self.add_user(ADMIN, role="admin")
+        store.add(admin, {"name": name or f"policy {len(store.rules()) + 1}", **plain(encode(policy))})
+
+    def user(self, name: str) -> User:
+        return User.objects.filter(name=name).first() or self.add_user(name)
+
+    def work(self) -> None:
+        """Sweep, and run what is queued, until nothing is. The wait between a step's attempts passes at once."""
+        while True:
+            swept = [job() for job in sweeper.jobs]
+            queued = Run.objects.filter(queued_at__isnull=False).order_by("-urgent", "queued_at", "place")
+            moved = [self._advance(*run) for run in queued.values_list("id", "route")]
+            if any(swept) or any(moved):
+                continue
+            backing_off = Run.objects.filter(waits_on=WaitsOn.BACKOFF, paused_by="").order_by("wake_at").first()
+            if not (backing_off and backing_off.wake_at):
+                return
+            clock.ahead += max(backing_off.wake_at - clock.now(), timedelta())
+
+    def _advance(self, run_id: str, route: str) -> bool:
+        if route not in self.workflows:  # a child of another workflow
+            self.deploy(next(d for d in reversed(register.all()) if isinstance(d, Workflow) and d.name == route))
+        token = secrets.token_hex(6)
+        if claim := claiming.take(run_id, self, token):
+            execute(Execution(claim, self))
+            if claim.held:
+                rescue.rescue(run_id, token)
+        return claim is not None
+
+    # What the engine asks of its host
+
+    def crashes_at(self, point: Point) -> bool:
+        return bool(self._crashes) and self._crashes[0] == point and bool(self._crashes.pop(0))
+
+    def meets(self, definition: Definition) -> None:
+        if definition not in self._published:  # only what runs: a test suite defines many namesakes
+            self._published.add(definition)
+            catalogue.publish([definition])
+
+    def function_of(self, definition: Definition) -> Callable[..., Any]:
+        return self._stubs.get(definition) or definition.function
+
+
+def _decorated(workflow: Workflow[..., Any]) -> Workflow[..., Any]:
+    if not isinstance(workflow, Workflow):
+        raise TypeError(f"{workflow!r} is not a workflow. Decorate it with @holdshort.workflow.")
+    return workflow

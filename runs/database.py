@@ -1,0 +1,167 @@
+"""Everything that differs between SQLite and PostgreSQL, and the one statement written by hand."""
+
+import logging
+import threading
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import psycopg
+from django.db import InterfaceError, InternalError, OperationalError, connections, transaction
+
+from holdshort.runs.entries import Entry
+
+T = TypeVar("T")
+logger = logging.getLogger(__name__)
+
+UNAVAILABLE = (OperationalError, InterfaceError, InternalError)
+"""The database is down, full or has dropped the connection. The same request may work later."""
+
+_COLUMNS = "run, seq, kind, step, actor, at, payload, hash, format"
+# SQLite's own wait for its write lock is a sleep, in which a busy thread takes the lock again and again.
+_sqlite_writer = threading.Lock()
+
+
+def is_sqlite() -> bool:
+    return connections["default"].vendor == "sqlite"
+
+
+def sqlite_file() -> Path | None:
+    return Path(connections["default"].settings_dict["NAME"]) if is_sqlite() else None
+
+
+@contextmanager
+def atomic() -> Iterator[None]:
+    """A writing transaction. Use it in place of Django's."""
+    first = is_sqlite() and not connections["default"].in_atomic_block
+    with _sqlite_writer if first else nullcontext(), transaction.atomic(savepoint=False):
+        yield
+
+
+def serialize(name: str) -> None:
+    """Within a transaction, wait for all others that gave this name. SQLite has one writer anyway."""
+    if not is_sqlite():
+        with connections["default"].cursor() as cursor:
+            cursor.execute("SELECT pg_advisory_xact_lock(%s)", [zlib.crc32(name.encode())])
+
+
+def now() -> datetime:
+    """The database's own clock."""
+    if is_sqlite():
+        return datetime.now(UTC)
+    with connections["default"].cursor() as cursor:
+        cursor.execute("SELECT clock_timestamp()")
+        moment: datetime = cursor.fetchone()[0]
+        return moment
+
+
+def up_since() -> datetime | None:
+    """When the database's server last started."""
+    if is_sqlite():
+        return None
+    with connections["default"].cursor() as cursor:
+        cursor.execute("SELECT pg_postmaster_start_time()")
+        moment: datetime = cursor.fetchone()[0]
+        return moment
+
+
+def append(entry: Entry, columns: dict[str, Any]) -> bool:
+    """Move the run's head to this entry and insert it, unless someone else has moved the head first.
+
+    This is a step's whole cost, so it bypasses the ORM: on PostgreSQL it is one prepared statement.
+    """
+    connection = connections["default"]
+    connection.ensure_connection()
+    values = [entry.seq, entry.hash, *columns.values(), entry.run, entry.seq - 1]
+    if connection.vendor != "sqlite":
+        with connection.wrap_database_errors:
+            cursor = psycopg.Cursor(connection.connection)
+            return cursor.execute(_one_statement(tuple(columns)), [*values, *entry], prepare=True).rowcount == 1
+
+    def adapted(row: Any) -> list[Any]:
+        adapt = connection.ops.adapt_datetimefield_value
+        return [adapt(value) if isinstance(value, datetime) else value for value in row]
+
+    with atomic(), connection.wrap_database_errors:
+        if not connection.connection.execute(_move_head(tuple(columns), "?"), adapted(values)).rowcount:
+            return False
+        connection.connection.execute(f"INSERT INTO runs_entry ({_COLUMNS}) VALUES ({'?,' * 8}?)", adapted(entry))
+        return True
+
+
+@cache
+def _move_head(columns: tuple[str, ...], mark: str) -> str:
+    assignments = ", ".join(f"{column} = {mark}" for column in ("head", "hash", *columns))
+    return f"UPDATE runs_run SET {assignments} WHERE id = {mark} AND head = {mark}"
+
+
+@cache
+def _one_statement(columns: tuple[str, ...]) -> str:
+    return (
+        f"WITH moved AS ({_move_head(columns, '%s')} RETURNING 1) INSERT INTO runs_entry ({_COLUMNS}) "
+        "SELECT %s, %s, %s, %s::integer, %s, %s, %s, %s, %s FROM moved"
+    )
+
+
+def disconnect() -> None:
+    """Close this thread's connection, or hand it back to the pool."""
+    with suppress(*UNAVAILABLE):
+        connections["default"].close()
+
+
+def recover() -> None:
+    """After an error: drop connections that may be dead, so that the next query makes a new one."""
+    disconnect()
+    if pool := getattr(connections["default"], "pool", None):
+        with suppress(psycopg.Error):
+            pool.check()
+
+
+def persist(work: Callable[[], T]) -> T:
+    """Try until the database answers. `work` must cope with a try that committed but never heard so."""
+    delay = 0.0
+    while True:
+        try:
+            return work()
+        except UNAVAILABLE as error:
+            if delay == _FIRST_DELAY:  # once an outage; a first error is often just a stale connection
+                logger.warning(
+                    "The database cannot be used (%s). Work is kept, and goes on when it can.", explain(error)
+                )
+            recover()
+            time.sleep(delay)
+            delay = min(delay * 2 or _FIRST_DELAY, 1)
+
+
+_FIRST_DELAY = 0.05
+
+
+def explain(error: Exception) -> str:
+    """The database's complaint in one line."""
+    said = next(iter(str(error).strip().splitlines()), type(error).__name__)
+    return f"{said}; is the disk full?" if "disk I/O" in said else said
+
+
+def guard_journal(vendor: str) -> list[str]:
+    """The triggers that keep entries as they are. A migration that rebuilds the table must add them again."""
+    refusal = "'The journal is append-only'"
+    if vendor == "sqlite":
+        refuse = f"BEGIN SELECT RAISE(ABORT, {refusal}); END"
+        taken = "SELECT 1 FROM runs_entry WHERE id = NEW.id OR (run = NEW.run AND seq = NEW.seq)"
+        return [
+            f"CREATE TRIGGER entry_no_update BEFORE UPDATE ON runs_entry {refuse}",
+            f"CREATE TRIGGER entry_no_delete BEFORE DELETE ON runs_entry {refuse}",
+            # INSERT OR REPLACE deletes without firing delete triggers.
+            f"CREATE TRIGGER entry_no_replace BEFORE INSERT ON runs_entry WHEN EXISTS ({taken}) {refuse}",
+        ]
+    return [
+        "CREATE FUNCTION runs_entry_refuse() RETURNS trigger LANGUAGE plpgsql AS "
+        f"$$ BEGIN RAISE EXCEPTION {refusal} USING ERRCODE = 'integrity_constraint_violation'; END $$",
+        "CREATE TRIGGER entry_no_change BEFORE UPDATE OR DELETE OR TRUNCATE ON runs_entry "
+        "FOR EACH STATEMENT EXECUTE FUNCTION runs_entry_refuse()",
+    ]

@@ -1,0 +1,79 @@
+"""The ledger of side effects: which were made or may have been, and which stand with no step to show for it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import Q, QuerySet
+
+from holdshort.runs import payloads as p
+from holdshort.runs.gatekeeper import post, withdraw_gate
+from holdshort.runs.models import Effect, EffectPlace, EffectState, Run
+from holdshort.runs.transitions import Transition
+from holdshort.runs.values import Json
+
+STANDING = (EffectState.DONE, EffectState.POSSIBLY_DONE)
+
+
+@dataclass(frozen=True)
+class Call:
+    """One call of an action."""
+
+    effect: str
+    key: str
+    number: int
+    doubted: bool  # an earlier call with this key may have gone through
+
+
+def loose(run: Run, action: str) -> QuerySet[Effect]:
+    """Effects of this action, anywhere in the run's tree, that no step accounts for. Oldest first."""
+    return Effect.objects.filter(root=run.root, place=EffectPlace.LOOSE, action=action).order_by("at", "id")
+
+
+def equal_to(run: Run, action: str, fingerprint: str, *, or_proposed: bool) -> Effect | None:
+    """A standing effect that this proposal would repeat, best a known one with these very arguments."""
+    equal = Q(ran=fingerprint) | Q(proposed=fingerprint) if or_proposed else Q(ran=fingerprint)
+    found = loose(run, action).filter(equal, state__in=STANDING)
+    return min(found, key=lambda e: (e.ran != fingerprint, e.state != EffectState.DONE), default=None)
+
+
+def update(effect: str, **fields: Any) -> None:
+    Effect.objects.filter(id=effect).update(**fields)
+
+
+def attach(effect: Effect, run: Run, step: int, **fields: Any) -> None:
+    update(effect.id, run=run, step=step, place=EffectPlace.ATTACHED, **fields)
+
+
+def loosen(run: Run, step: int | None = None) -> None:
+    """The run, or this step, is over. What it left unfinished waits for the next equal proposal."""
+    unfinished = run.effects.filter(place=EffectPlace.ATTACHED).exclude(state=EffectState.DONE)
+    (unfinished if step is None else unfinished.filter(step=step)).update(place=EffectPlace.LOOSE)
+
+
+def record_late(tx: Transition, call: Call, result: list[Json], *, actor: str) -> None:
+    """A call returned after its worker had lost the run or given up on it. `result` is empty if unstorable."""
+    effect = Effect.objects.get(id=call.effect)
+    owner = tx.other(effect.run_id)
+    entry = p.LateResult(name=effect.action, effect=effect.id, output=result[0] if result else None)
+
+    if call.number < effect.calls and not effect.idempotent and effect.state != EffectState.NOT_DONE:
+        # An operator said that this call had not happened, and another was made. Now there are two.
+        effect.id = entry.effect = f"{effect.id}+{call.number}"
+        effect.state, effect.place, effect.result, effect.undo_started = (
+            EffectState.DONE,
+            EffectPlace.LOOSE,
+            result,
+            False,
+        )
+        effect.save()
+        entry.stands = True
+    elif effect.state in (EffectState.POSSIBLY_DONE, EffectState.NOT_DONE):
+        entry.stands = effect.place != EffectPlace.ATTACHED
+        entry.settles = not entry.stands and bool(result)
+        if entry.stands or entry.settles:
+            update(effect.id, state=EffectState.DONE, result=result)
+        if entry.settles:
+            withdraw_gate(owner, "The action's result arrived after all.")
+    owner.append(entry, actor=actor, step=effect.step)
+    if entry.stands:
+        post.keeper.alarm(owner, f"“{effect.title}” went through late, and no step accounts for it.")

@@ -1,0 +1,232 @@
+"""Actions: cleared, facts checked, start committed, called, result committed. And what to do when in doubt."""
+
+import time
+from functools import partial
+from typing import Any
+
+from holdshort.runs import database, effects, titles
+from holdshort.runs import payloads as p
+from holdshort.runs.clock import clock
+from holdshort.runs.effects import Call
+from holdshort.runs.engine import calling, drift, edits, errors, proposing, retrying
+from holdshort.runs.engine.claim import ClaimLost
+from holdshort.runs.engine.execution import Execution
+from holdshort.runs.engine.host import Point
+from holdshort.runs.engine.proposing import Action
+from holdshort.runs.fold.steps import Step
+from holdshort.runs.models import Effect, EffectPlace, EffectState
+from holdshort.runs.sdk.context import Arguments
+from holdshort.runs.sdk.outcomes import InvalidArguments, NotDone, RetryAfter
+from holdshort.runs.transitions import Transition, transition
+from holdshort.runs.tuning import tuning
+from holdshort.runs.values import Json, Unstorable, decode, encode, fingerprint, plain
+from holdshort.runs.vocabulary import GateKind, StepKind
+
+_WORKER_LOST = p.Error(type="WorkerLost", message="Its worker was lost before the result was recorded.")
+
+
+def run(x: Execution, action: Action, arguments: Arguments) -> Any:
+    x.host.meets(action)
+    x.begin(StepKind.ACTION, action.name)
+    if x.step:
+        proposing.require_same_proposal(x, action, x.step, arguments)
+    guards = drift.guards_of(x, action)
+    while x.unfinished():
+        step = x.step
+        if step is None:
+            proposing.propose(x, action, arguments)
+        elif step.gate and step.gate.opened.type == GateKind.ACTION:
+            proposing.check_edit(x, action, step, step.gate)
+        elif step.gate:
+            for output in edits.given_value(x, step.gate, action.signature.check_result):
+                _found(x, step, output, source="operator")
+        elif step.calling:
+            x.record(_failed(step, error=_WORKER_LOST, possibly_done=True, free=True))
+        elif step.doubt and not (action.idempotent and step.repeatable and step.cleared):
+            _look_into(x, action, step, step.doubt)
+        elif not x.backs_off(step):
+            _start(x, action, step, guards)
+
+    step = x.step
+    assert step is not None
+    if step.proposal is None and step.error:
+        x.doing = None
+        raise InvalidArguments(step.error["message"], step.number)
+    x.guards = {}
+    return x.answer()
+
+
+def by_name(action: Action, arguments: Json) -> dict[str, Any]:
+    """The arguments as `undo` and `reconcile` are handed them."""
+    named = decode(arguments)
+    declared = {name: named.pop(name) for name in action.parameters if name in named}
+    return declared | next(iter(named.values()), {})  # all that can be left is **kwargs
+
+
+def _start(x: Execution, action: Action, step: Step, guards: list[drift.Guard]) -> None:
+    if not step.cleared:
+        raise errors.Broken("NotCleared", f"The action {action.name!r} has no approval on record.", step.number)
+    if drifted := drift.first_drift(x, step, guards):
+        if step.doubt:
+            drifted["why"].append("An earlier call of this action may already have gone through.")
+        x.decide(
+            lambda tx: x.open_gate(
+                tx, GateKind.DRIFT, action.name, **proposing.describe(action, step.arguments, **drifted)
+            )
+        )
+        return
+    args, kwargs = action.signature.unbind(decode(step.arguments))
+    # If the database keeps the start waiting, the facts are checked once more.
+    checked_until = time.monotonic() + tuning().lease_seconds / 2
+
+    def begin(tx: Transition) -> Call | None:
+        if guards and time.monotonic() > checked_until:
+            return None
+        if step.effect is None and proposing.answer_from_ledger(x, tx, action, step.arguments, or_proposed=False):
+            return None
+        call = _enter(x, tx, action, step)
+        x.put(
+            tx,
+            p.ActionStarted(name=action.name, effect=call.effect, key=call.key, idempotent=action.idempotent),
+        )
+        return call
+
+    if call := x.decide(begin):
+        x.reach(Point.BEFORE_EFFECT)
+        x.claim.confirm()
+        work = partial(x.host.function_of(action), *args, **kwargs)
+        late = partial(_late, x, call)
+        outcome = calling.call(work, x.inside(action.labels, call.key), timeout=action.timeout, late=late)
+        x.reach(Point.AFTER_EFFECT)
+        if outcome.error is None:
+            _returned(x, step, call, outcome)
+        else:
+            _raised(x, action, step, call, outcome.error, outcome.traces())
+
+
+def _enter(x: Execution, tx: Transition, action: Action, step: Step) -> Call:
+    """Enter the call in the ledger. Equal arguments share one effect, and so one key, until it has a result."""
+    assert step.proposal is not None
+    ran = fingerprint(step.arguments)
+    if step.effect:
+        effect = Effect.objects.get(id=step.effect)
+    else:
+        unfinished = (
+            effects.loose(tx.run, action.name).filter(ran=ran).exclude(state__in=(EffectState.DONE, EffectState.UNDONE))
+        )
+        key = x.derive("effect", step.number, ran)
+        effect = unfinished.order_by("-state").first() or Effect(id=key, key=key, root=tx.run.root, ran=ran)
+    doubted = effect.state == EffectState.POSSIBLY_DONE and bool(step.doubt or not step.effect)
+    editor = step.editor
+    effect.run, effect.step, effect.place, effect.at = tx.run, step.number, EffectPlace.ATTACHED, clock.now()
+    effect.action, effect.module, effect.category = action.name, action.module, action.category
+    effect.title = titles.render(action.title, plain(step.arguments))
+    effect.arguments, effect.proposed = step.arguments, fingerprint(step.proposal.arguments)
+    effect.edit = editor.author if editor else effect.edit
+    effect.demands = step.demands or effect.demands
+    effect.idempotent, effect.undoable = action.idempotent, action.undo is not None
+    effect.state, effect.result, effect.undo_started = EffectState.POSSIBLY_DONE, [], False
+    effect.calls += 1
+    effect.save(force_insert=effect.calls == 1)
+    return Call(effect.id, effect.key, effect.calls, doubted)
+
+
+def _returned(x: Execution, step: Step, call: Call, outcome: calling.Outcome) -> None:
+    entry: p.Payload
+    try:
+        result = [encode(outcome.value, path="result")]
+        writes = list(outcome.inside.writes.values())
+        entry = _completed(step, output=result[0], writes=writes, **outcome.traces())
+    except Unstorable as error:
+        result, lost = [], errors.unstorable(f"The action {step.name!r} happened, but returned", error)
+        entry = _failed(step, error=lost, final=True, **outcome.traces())
+
+    def work(tx: Transition) -> None:
+        if step.finished:  # by the late result of an earlier call
+            effects.record_late(tx, call, result, actor=x.claim.actor)
+            return
+        unaccounted = {} if result else {"place": EffectPlace.LOOSE, "error": lost}
+        effects.update(call.effect, state=EffectState.DONE, result=result, **unaccounted)
+        x.put(tx, entry)
+
+    try:
+        x.claim.change(work)
+    except ClaimLost:
+        _late(x, call, outcome.value)
+        raise
+    x.reach(Point.AFTER_STEP)
+
+
+def _raised(x: Execution, action: Action, step: Step, call: Call, error: BaseException, traces: dict[str, Any]) -> None:
+    certain = isinstance(error, NotDone | RetryAfter)
+    failure = _failed(step, error=errors.describe(error), possibly_done=call.doubted or not certain, **traces)
+    if certain or action.idempotent:
+        failure.final = not retrying.schedule(failure, error, action, step)
+
+    def work(tx: Transition) -> None:
+        if certain and not call.doubted:
+            effects.update(call.effect, state=EffectState.NOT_DONE)
+        elif not certain:
+            effects.update(call.effect, error=failure.error)
+        x.put(tx, failure)
+        if failure.final:
+            effects.loosen(tx.run, step.number)
+
+    x.claim.change(work, unless=lambda: step.finished)
+
+
+def _late(x: Execution, call: Call, value: Any) -> None:
+    try:
+        result = [encode(value)]
+    except Unstorable:
+        result = []
+
+    def work() -> None:
+        with transition(x.history.run) as tx:
+            effects.record_late(tx, call, result, actor=x.claim.actor)
+
+    database.persist(work)
+
+
+def _look_into(x: Execution, action: Action, step: Step, doubt: p.Error) -> None:
+    """Ask `reconcile` whether it happened. Even its no goes to an operator: the call may still be under way."""
+    key = database.persist(lambda: Effect.objects.get(id=step.effect).key)
+    context: dict[str, Json] = {"error": doubt, "key": key}
+    if reconcile := action.reconcile:
+        arguments = by_name(action, step.arguments)
+        outcome = calling.call(
+            lambda: encode(calling.resolved(reconcile(**arguments)), path="result"),
+            x.inside(action.labels, key),
+            timeout=action.timeout,
+        )
+        if outcome.error is None:
+            _found(x, step, outcome.value, source="reconciled", **outcome.traces())
+            return
+        said = errors.describe(outcome.error)
+        found = (
+            "It found no sign of the action" if isinstance(outcome.error, NotDone) else f"It failed with {said['type']}"
+        )
+        context["reconcile"] = f"{found}: {said['message']}" if said["message"] else f"{found}."
+    why = [f"It may or may not have happened. {doubt['type']}: {doubt['message']}"]
+    content = proposing.describe(action, step.arguments, why=why, context=context)
+    x.decide(
+        lambda tx: x.open_gate(tx, GateKind.IN_DOUBT, action.name, schema=action.signature.result_schema, **content)
+    )
+
+
+def _found(x: Execution, step: Step, output: Json, **fields: Any) -> None:
+    """It did happen, and this is its result."""
+
+    def work(tx: Transition) -> None:
+        effects.update(step.effect or "", state=EffectState.DONE, result=[output], undo_started=False)
+        x.put(tx, _completed(step, output=output, **fields))
+
+    x.claim.change(work, unless=lambda: step.finished)
+
+
+def _completed(step: Step, **fields: Any) -> p.StepCompleted:
+    return p.StepCompleted(name=step.name, type=StepKind.ACTION, **fields)
+
+
+def _failed(step: Step, **fields: Any) -> p.AttemptFailed:
+    return p.AttemptFailed(name=step.name, type=StepKind.ACTION, **fields)

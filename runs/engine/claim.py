@@ -1,0 +1,100 @@
+"""A worker's hold on a run, and the fence that keeps a worker that lost its hold from writing."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from holdshort.runs import database, journal
+from holdshort.runs import payloads as p
+from holdshort.runs.clock import clock
+from holdshort.runs.entries import Entry, chain, write
+from holdshort.runs.fold.history import History
+from holdshort.runs.hints import hints
+from holdshort.runs.operations.ending import honour_abort
+from holdshort.runs.transitions import Transition, transition
+from holdshort.runs.tuning import tuning
+
+T = TypeVar("T")
+
+
+class Stop(BaseException):
+    """Unwinds the workflow when its run must wait, or is no longer this worker's. Don't catch it."""
+
+
+class ClaimLost(Stop):
+    pass
+
+
+class Claim:
+    def __init__(self, history: History, worker: str, token: str) -> None:
+        self.history = history
+        self.actor = f"worker:{worker}"
+        self.token = token
+        self._heard = time.monotonic()
+
+    @property
+    def held(self) -> bool:
+        return self.history.life.claim == self.token
+
+    def offer(self, body: p.Payload, step: int | None = None) -> bool:
+        """Append if the head is where this worker last saw it. Otherwise catch up, and say no."""
+        history = self.history
+        entry = chain(
+            history.hash, history.run, history.head + 1, body.kind, step, self.actor, clock.now(), write(body)
+        )
+        columns = journal.columns(history.life, history.life.after(entry, body), entry, body)
+        # A commit whose answer was lost is sent again, and then finds its own hash.
+        if database.persist(lambda: database.append(entry, columns) or journal.holds(entry)):
+            history.apply(entry, body)
+            self._heard = time.monotonic()
+            hints.changed(history.run)
+            return True
+        database.persist(self.catch_up)
+        return False
+
+    def append(self, body: p.Payload, step: int | None = None, *, unless: Callable[[], bool] = bool) -> None:
+        """Append while the claim holds. `unless` is asked again whenever someone else got there first."""
+        while True:
+            self._require_held()
+            if unless() or self.offer(body, step):
+                return
+
+    def change(self, work: Callable[[Transition], T], *, unless: Callable[[], bool] = bool) -> T | None:
+        """Do `work` in a transition while the claim holds, with the history caught up."""
+        appended: list[tuple[Entry, p.Payload]] = []
+        result: T | None = None
+
+        def attempt() -> None:
+            nonlocal appended, result
+            with transition(self.history.run) as tx:
+                if appended and journal.holds(appended[-1][0]):
+                    return
+                appended, result = [], None
+                if tx.head != self.history.head:
+                    self.catch_up()
+                self._require_held()
+                if not unless():
+                    result = work(tx)
+                    honour_abort(tx)
+                    appended = tx.appended
+
+        database.persist(attempt)
+        for entry, body in appended:
+            self.history.apply(entry, body)
+        self._heard = time.monotonic()
+        return result
+
+    def confirm(self) -> None:
+        """After a silence in which the lease may have run out, look before starting anything."""
+        if time.monotonic() - self._heard > tuning().lease_seconds / 2:
+            database.persist(self.catch_up)
+        self._require_held()
+
+    def catch_up(self) -> None:
+        for entry in journal.read(self.history.run, after=self.history.head):
+            self.history.apply(entry, entry.body())
+        self._heard = time.monotonic()
+
+    def _require_held(self) -> None:
+        if not self.held:
+            raise ClaimLost

@@ -1,0 +1,48 @@
+"""Taking a queued run."""
+
+from functools import partial
+
+from holdshort.runs import database, journal
+from holdshort.runs import payloads as p
+from holdshort.runs.engine.claim import Claim
+from holdshort.runs.engine.host import Host
+from holdshort.runs.models import Run
+from holdshort.runs.operations import maintenance, pausing
+from holdshort.runs.transitions import transition
+
+
+def take(run_id: str, host: Host, token: str) -> Claim | None:
+    """None if the run is not to be had: a wake-up may be late, doubled or meant for another worker."""
+    limit = database.persist(partial(_admit, run_id, host))
+    if limit is None:
+        return None
+    claimed = p.Claimed(worker=host.id, claim=token)
+    if limit and not database.persist(partial(_claim_within, limit, run_id, claimed)):
+        return None
+    claim = Claim(database.persist(partial(journal.history, run_id)), host.id, token)
+    while not limit and claim.history.life.runnable:
+        claim.offer(claimed)
+    return claim if claim.held else None
+
+
+def executing(workflow: str) -> int:
+    return Run.objects.filter(worker__gt="", route=workflow, kind="workflow").count()
+
+
+def _admit(run_id: str, host: Host) -> int | None:
+    """None if this host may not take the run now. Otherwise its workflow's limit, or 0 for none."""
+    queued = Run.objects.filter(id=run_id, queued_at__isnull=False).values_list("route", "kind").first()
+    if queued is None or queued[0] not in host.workflows:
+        return None
+    route, kind = queued
+    if (window := pausing.open_window(route)) and maintenance.hold(run_id, window):
+        return None
+    return (kind == "workflow" and host.workflows[route].concurrency) or 0
+
+
+def _claim_within(limit: int, run_id: str, claimed: p.Claimed) -> bool:
+    with transition(run_id) as tx:
+        database.serialize(f"concurrency {tx.run.route}")
+        if tx.life.runnable and executing(tx.run.route) < limit:
+            tx.append(claimed, actor=f"worker:{claimed.worker}")
+        return tx.life.claim == claimed.claim

@@ -1,0 +1,56 @@
+"""The worker's check of a value that an operator gave, against the code's own annotations and validators."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from holdshort.runs.engine.errors import Broken
+from holdshort.runs.engine.execution import Execution
+from holdshort.runs.fold.history import Edit
+from holdshort.runs.fold.steps import GateRecord
+from holdshort.runs.refusals import Invalid
+from holdshort.runs.sdk.definitions import Definition
+from holdshort.runs.signatures import Checked
+from holdshort.runs.values import Json, Unstorable, encode, plain
+
+
+def given_value(x: Execution, gate: GateRecord, check: Callable[[Json], Checked]) -> list[Json]:
+    """The encoded value that the gate's edit gave. If the check rejects or changes it, the gate opens again."""
+    assert gate.decided is not None
+    value, before = gate.decided.value, gate.opened.context
+    if "checked" in before and value == before["suggested"]:
+        return [before["checked"]]  # validators have seen this one, and must not see it twice
+    context = {key: part for key, part in before.items() if key not in ("checked", "suggested")}
+    try:
+        checked = check(value)
+        encoded = encode(checked.value, path="value")
+    except (Invalid, Unstorable) as error:
+        why = refused(gate, error)
+    else:
+        if not checked.altered:
+            return [encoded]
+        why, context = altered(gate), context | {"suggested": plain(encoded), "checked": encoded}
+    again = replace(gate.opened, why=[why, *gate.opened.why[-1:]], context=context | {"sent": value})
+    content = {name: getattr(again, name) for name in ("title", "category", "arguments", "schema", "why", "context")}
+    x.decide(lambda tx: x.open_gate(tx, again.type, again.name, **content))
+    return []
+
+
+def refused(gate: GateRecord, error: Exception) -> str:
+    return f"The workflow's own checks refused {gate.author['by']}'s edit. {error}"
+
+
+def altered(gate: GateRecord) -> str:
+    return f"The workflow's defaults or validators changed {gate.author['by']}'s edit. Check it as it now stands."
+
+
+def corrected_output(x: Execution, definition: Definition, edit: Edit) -> Json:
+    """The encoded output that an operator gave in a retry."""
+    try:
+        return edit.output[0] if edit.exact else encode(definition.signature.check_result(edit.output[0]).value)
+    except (Invalid, Unstorable) as error:
+        raise misfit(x, edit, "output", error) from None
+
+
+def misfit(x: Execution, edit: Edit, what: str, error: Exception) -> Broken:
+    message = f"The workflow's own checks refused the {what} that {edit.by} gave for {edit.name!r}. {error}"
+    return Broken("InvalidCorrection", message, x.number)

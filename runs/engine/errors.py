@@ -1,0 +1,41 @@
+"""Errors as the journal keeps them."""
+
+import asyncio
+import traceback
+from pathlib import Path
+
+from holdshort.runs import payloads as p
+from holdshort.runs.values import Unstorable, printable
+
+USERS_ERRORS = (Exception, SystemExit, asyncio.CancelledError)
+"""What users' code can raise that fails a step or a run. `sys.exit()` in a step must not end the worker."""
+
+_OURS = str(Path(__file__).parent.parent)
+
+
+class Broken(Exception):
+    """The run cannot go on, and its workflow has no say in that."""
+
+    def __init__(self, type: str, message: str, step: int | None = None) -> None:
+        super().__init__(message)
+        self.error = p.Error(type=type, message=printable(message, 4000))
+        if step:
+            self.error["step"] = step
+
+
+def describe(error: BaseException) -> p.Error:
+    try:
+        message = str(error)
+    except Exception:
+        message = "(its text could not be read)"
+    described = p.Error(type=type(error).__name__, message=printable(message, 4000))
+    trace = traceback.TracebackException.from_exception(error)
+    if theirs := [frame for frame in trace.stack if not frame.filename.startswith(_OURS)]:
+        trace.stack = traceback.StackSummary.from_list(theirs)
+        described["traceback"] = printable("".join(trace.format()), 8000)
+    return described
+
+
+def unstorable(subject: str, error: Unstorable) -> p.Error:
+    message = f"{subject} {error.what} at {error.path}, which cannot be stored. {error.remedy}"
+    return p.Error(type="Unstorable", message=printable(message, 4000))

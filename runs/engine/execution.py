@@ -1,0 +1,202 @@
+"""One pass through a workflow: its place in the record, and the ways in which it appends and stops."""
+
+import time
+import uuid
+from collections.abc import Callable
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+from holdshort.runs import database, inspecting
+from holdshort.runs import payloads as p
+from holdshort.runs.clock import clock
+from holdshort.runs.engine import overruns
+from holdshort.runs.engine.claim import Claim, Stop
+from holdshort.runs.engine.errors import Broken
+from holdshort.runs.engine.host import Host, Point
+from holdshort.runs.entries import stamp
+from holdshort.runs.fold.history import Edit
+from holdshort.runs.fold.steps import Step
+from holdshort.runs.gatekeeper import post
+from holdshort.runs.operations import ending
+from holdshort.runs.sdk import context
+from holdshort.runs.sdk.outcomes import Attempt, Skipped, StepFailed
+from holdshort.runs.transitions import Transition
+from holdshort.runs.tuning import tuning
+from holdshort.runs.values import decode
+from holdshort.runs.vocabulary import GateKind, StepKind, StepStatus, WaitsOn
+
+if TYPE_CHECKING:
+    from holdshort.runs.engine.drift import Guard
+
+T = TypeVar("T")
+
+MEND = "Restore the code or guard the change with hs.patched(), then retry the run; or retry it from this step."
+
+
+class Execution:
+    def __init__(self, claim: Claim, host: Host) -> None:
+        self.claim, self.host, self.history = claim, host, claim.history
+        self.recall = database.persist(lambda: inspecting.recall_of(self.history))
+        self.number = 0  # of the durable call in progress, or of the last one
+        self.doing: tuple[int, str, StepKind, float] | None = None  # the live call, and its monotonic start
+        self.guards: dict[object, Guard] = {}  # on the next action
+        self.latest_guards: dict[str, Guard] = {}  # by step name, for `relies_on`
+        self.spawned: set[str] = set()
+        self._call = ("", StepKind.UNDO)
+        self._overrun = overruns.Watch(self)
+        self._began = time.monotonic()
+        self._slice: float | None = None
+        self._slice_ends = 0.0
+
+    # Replay
+
+    def begin(self, kind: StepKind, name: str) -> None:
+        """Number the next durable call, and hold it against the record."""
+        self.number += 1
+        recorded = self.step
+        if recorded and (recorded.name, recorded.kind) != (name, kind):
+            self.mismatch(
+                f"the record has the {recorded.kind} {recorded.name!r}, but the code calls the {kind} {name!r}"
+            )
+        if not recorded and self.number > (limit := tuning().max_steps):
+            raise Broken(
+                "TooManySteps",
+                f"A run may have {limit:,} steps (HOLDSHORT_MAX_STEPS). Split it into child runs.",
+            )
+        self._call = (name, kind)
+
+    def mismatch(self, sides: str, number: int | None = None) -> NoReturn:
+        number = number or self.number
+        raise Broken("ReplayMismatch", f"At step {number} {sides}. {MEND}", number)
+
+    @property
+    def step(self) -> Step | None:
+        return self.history.step(self.number)
+
+    @property
+    def edit(self) -> Edit | None:
+        """An operator's corrections to this call."""
+        edit = self.history.edits.get(self.number)
+        return edit if edit and edit.name == self._call[0] else None
+
+    def unfinished(self) -> bool:
+        """Whether this call has live work left. If so, and this worker must not start any, it stops here."""
+        if self._finished():
+            return False
+        self.go_on()
+        if self.step is None:
+            self._overrun.before_new_step()
+        self.doing = (self.number, *self._call, time.monotonic())
+        return not self._finished()
+
+    def answer(self) -> Any:
+        """The finished call's outcome, from the record: the same live as on every replay."""
+        step, self.doing = self.step, None
+        assert step is not None
+        if step.status == StepStatus.COMPLETED:
+            return decode(step.output)
+        if step.status == StepStatus.SKIPPED:
+            gate = step.gates[-1]
+            return Skipped(gate.decided.reason if gate.decided else "", gate.by)
+        assert step.error is not None
+        raise StepFailed(step.name, step.error["type"], step.error["message"], step.number)
+
+    def inside(self, labels: tuple[str, ...] = (), key: str | None = None) -> context.Inside:
+        step, number = self.step, self.number
+        here = context.Inside(
+            self._call[0], self.recall, lambda: key or self.derive("step", number), labels=set(labels)
+        )
+        if step and step.attempts:
+            failures = (a.body for a in reversed(step.attempts) if isinstance(a.body, p.AttemptFailed))
+            complaints = (failure.error["message"] for failure in failures if failure.rejected)
+            here.attempt = Attempt(step.failures + 1, next(complaints, None))
+        return here
+
+    def derive(self, *parts: object) -> str:
+        """An id that is the same whenever this path of this run asks for it."""
+        return str(uuid.uuid5(uuid.NAMESPACE_OID, repr((self.history.seed, len(self.history.rewinds), *parts))))
+
+    # Appending. What has happened is always recorded; what is only about to happen yields to operators.
+
+    def record(self, body: p.Payload) -> None:
+        self.claim.append(body, self.number, unless=self._finished)
+
+    def decide(self, work: Callable[[Transition], T]) -> T | None:
+        """Do `work`, unless a pause, an abort or a late result has come in. Stops if it lets go of the run."""
+        result = self.claim.change(work, unless=lambda: self.interrupted or self._finished())
+        self.stop_unless_held()
+        return result
+
+    def put(self, tx: Transition, body: p.Payload) -> None:
+        tx.append(body, actor=self.claim.actor, step=self.number or None)
+
+    def park(self, tx: Transition, on: WaitsOn, until: datetime | None = None, name: str | None = None) -> None:
+        self.put(tx, p.Waiting(on=on, name=name or self._call[0], until=stamp(until) if until else None))
+
+    def open_gate(self, tx: Transition, kind: GateKind, name: str, **content: Any) -> None:
+        """Open a gate, wait on it and let go of the run, all in this one transaction."""
+        gate = self.derive("gate", tx.head).replace("-", "")[:16]
+        memory, labels = self.recall.behind(self.number), sorted(self.history.labels.union(content.pop("labels", ())))
+        opened = p.GateOpened(gate=gate, type=kind, name=name, memory=memory, labels=labels, **content)
+        post.keeper.open(tx, opened, step=self.number or None, actor=self.claim.actor)
+        self.put(tx, p.Waiting(on=WaitsOn.GATE, name=name, gate=gate))
+
+    def backs_off(self, step: Step) -> bool:
+        """Park the run if its next attempt is not due yet."""
+        if not step.until or step.until <= clock.now():
+            return False
+        limited = step.error and step.error["type"] == "RetryAfter"
+        self.decide(lambda tx: self.park(tx, WaitsOn.RATE_LIMIT if limited else WaitsOn.BACKOFF, step.until))
+        return True
+
+    def end(self, outcome: p.Completed | p.Failed) -> NoReturn:
+        while True:
+            self.go_on(may_yield=False)
+            if isinstance(outcome, p.Completed) and not self.history.started.origin:
+                self.claim.append(outcome, unless=lambda: self.interrupted)
+            else:
+                self.claim.change(
+                    lambda tx: ending.end(tx, outcome, actor=self.claim.actor),
+                    unless=lambda: self.interrupted,
+                )
+            self.stop_unless_held()
+
+    # Stopping
+
+    @property
+    def interrupted(self) -> bool:
+        return bool(self.history.life.pause or self.history.life.abort)
+
+    def go_on(self, *, may_yield: bool = True) -> None:
+        """The boundary before live work: here a run is paused, aborted, handed back or sent to the queue."""
+        self.claim.confirm()
+        if self.interrupted:
+            self.release("abort" if self.history.life.abort else "pause")
+        if may_yield and self.host.stopping:
+            self.release("shutdown")
+        if may_yield and self._slice_is_over() and self.host.crowded():
+            self.release("time slice")
+
+    def release(self, why: str) -> NoReturn:
+        self.claim.change(lambda tx: tx.append(p.Released(why=why), actor=self.claim.actor))
+        raise Stop
+
+    def stop_unless_held(self) -> None:
+        if not self.claim.held:
+            raise Stop
+
+    def reach(self, point: Point) -> None:
+        if self.host.crashes_at(point):
+            raise Stop
+
+    def _finished(self) -> bool:
+        return self.number > 0 and self.number < self.history.next_step
+
+    def _slice_is_over(self) -> bool:
+        now = time.monotonic()
+        over = self._slice is not None and now > self._slice_ends
+        if self._slice is None:  # replay has just ended, and must stay a small part of the run's cost
+            self._slice = max(tuning().slice_seconds, 10 * (now - self._began))
+        if over or not self._slice_ends:
+            self._slice_ends = now + self._slice
+        return over

@@ -1,0 +1,71 @@
+"""Stopping a run that has worked for longer than expected. Time spent waiting, paused or queued doesn't count."""
+
+import time
+from datetime import timedelta
+from functools import partial
+from typing import TYPE_CHECKING
+
+from holdshort.runs import database, titles
+from holdshort.runs.clock import clock
+from holdshort.runs.durations import spell
+from holdshort.runs.gatekeeper import LEAST_ALLOWANCE, Proposal, post
+from holdshort.runs.transitions import Transition
+from holdshort.runs.vocabulary import GateKind
+
+if TYPE_CHECKING:
+    from holdshort.runs.engine.execution import Execution
+
+_ASK_AGAIN_SECONDS = 2
+
+
+class Watch:
+    """The policies are read only for a run that has worked a while, and then not at every step."""
+
+    def __init__(self, x: "Execution") -> None:
+        started = x.history.started
+        self._x, self._watched = x, not started.origin or started.origin["kind"] == "workflow"
+        workflow = x.host.workflows.get(started.workflow)
+        self._expected = workflow.expected if workflow else None
+        self._allowance: timedelta | None = None
+        self._asked_at = float("-inf")
+
+    def before_new_step(self) -> None:
+        while self._watched and (limit := self._exceeded()):
+            self._x.decide(partial(self._open, limit))
+            self._x.go_on()  # an operator got there first
+
+    def _exceeded(self) -> timedelta | None:
+        active = self._x.history.effort.since_grant(clock.now())
+        if active > LEAST_ALLOWANCE and time.monotonic() - self._asked_at > _ASK_AGAIN_SECONDS:
+            self._allowance = database.persist(lambda: post.keeper.allowance(self._proposal()))
+            self._asked_at = time.monotonic()
+        limit = min(filter(None, (self._expected, self._allowance)), default=None)
+        return limit if limit and active > limit else None
+
+    def _proposal(self) -> Proposal:
+        history = self._x.history
+        return Proposal(
+            kind=GateKind.OVERRUN,
+            workflow=history.started.workflow,
+            labels=frozenset(history.labels),
+            active=history.effort.since_grant(clock.now()),
+            expected=self._expected,
+        )
+
+    def _open(self, limit: timedelta, tx: Transition) -> None:
+        about = self._proposal()
+        self._x.open_gate(
+            tx,
+            GateKind.OVERRUN,
+            about.workflow,
+            title=titles.literal(f"{about.workflow} is running for longer than expected"),
+            why=[
+                f"It has worked for {spell(about.active)}, and was given {spell(limit)}.",
+                *post.keeper.judge(about).why,
+            ],
+            context={
+                "active": about.active.total_seconds(),
+                "allowed": limit.total_seconds(),
+                "expected": about.expected.total_seconds() if about.expected else None,
+            },
+        )

@@ -1,0 +1,189 @@
+"""An action's way to clearance: its proposal, what already stands, the gate, and an operator's edit."""
+
+from typing import Any
+
+from holdshort.runs import effects, titles
+from holdshort.runs import payloads as p
+from holdshort.runs.engine import edits
+from holdshort.runs.engine.execution import Execution
+from holdshort.runs.fold.history import Edit
+from holdshort.runs.fold.steps import GateRecord, Step
+from holdshort.runs.gatekeeper import Proposal, post
+from holdshort.runs.models import EffectState
+from holdshort.runs.refusals import Invalid
+from holdshort.runs.sdk import definitions
+from holdshort.runs.sdk.context import Arguments
+from holdshort.runs.transitions import Transition
+from holdshort.runs.values import (
+    Json,
+    Unstorable,
+    brief,
+    decode,
+    dumps,
+    encode,
+    fingerprint,
+    plain,
+    printable,
+)
+from holdshort.runs.vocabulary import GateKind, StepKind
+
+Action = definitions.Action[..., Any]
+
+INVALID = "InvalidArguments"
+_MAX_BESIDE = 20
+
+
+def require_same_proposal(x: Execution, action: Action, step: Step, arguments: Arguments) -> None:
+    if step.proposal is None:
+        return
+    if step.proposal.given != _given(action, arguments):
+        recorded, now = brief(plain(step.proposal.arguments)), _preview(action, arguments)
+        x.mismatch(f"the record proposes {step.name} with {dumps(recorded)}, but the code proposes {dumps(now)}")
+    # A parameter added since would run with a default that nobody saw.
+    if not step.finished:
+        had, now_has = list(plain(step.arguments)), list(action.signature.schema.get("properties", ()))
+        if set(had) != set(now_has):
+            x.mismatch(
+                f"the record has {step.name}({', '.join(had)}), but the code has {step.name}({', '.join(now_has)})"
+            )
+
+
+def propose(x: Execution, action: Action, arguments: Arguments) -> None:
+    signature, edit = action.signature, x.edit
+    try:
+        named = signature.bind(*arguments) | (edit.arguments if edit else {})
+        given = _given(action, arguments)
+        checked = encode(signature.check(named), path="arguments")
+    except (Invalid, Unstorable) as error:
+        if edit and edit.output:
+            x.record(_completed(action, output=edits.corrected_output(x, action, edit), source="operator"))
+            return
+        if edit and edit.arguments:
+            raise edits.misfit(x, edit, "arguments", error) from None
+        refusal = p.Error(type=INVALID, message=printable(f"{action.name}: {error}", 4000))
+        preview = _preview(action, arguments)
+        x.record(p.AttemptFailed(name=action.name, type=StepKind.ACTION, preview=preview, error=refusal, final=True))
+        return
+    output = [edits.corrected_output(x, action, edit)] if edit and edit.output else []
+
+    def work(tx: Transition) -> None:
+        x.put(tx, p.ActionProposed(name=action.name, arguments=checked, given=given, labels=list(action.labels)))
+        if output:
+            _replace_result(x, tx, action, output[0])
+        elif not answer_from_ledger(x, tx, action, checked, or_proposed=True):
+            _judge(x, tx, action, checked, edit)
+
+    x.decide(work)
+
+
+def answer_from_ledger(x: Execution, tx: Transition, action: Action, arguments: Json, *, or_proposed: bool) -> bool:
+    """If this would repeat an effect that stands, take that effect on instead, with its result or its doubt."""
+    wanted = fingerprint(arguments)
+    effect = effects.equal_to(tx.run, action.name, wanted, or_proposed=or_proposed)
+    if effect is None:
+        return False
+    if effect.state == EffectState.POSSIBLY_DONE and effect.idempotent and action.idempotent and effect.ran == wanted:
+        return False  # it will be called with that effect's key
+    effects.attach(effect, tx.run, x.number)
+    if effect.result and not effect.undo_started:
+        edit = effect.edit if effect.ran != wanted else None
+        reused = {
+            "arguments": effect.arguments,
+            "output": effect.result[0],
+            "effect": effect.id,
+            "edit": edit or None,
+        }
+        x.put(tx, _completed(action, source="reused", **reused))
+    else:
+        cut_off = (
+            "Undoing it was begun, with no known end." if effect.undo_started else "Its outcome was never recorded."
+        )
+        error = effect.error if effect.error and not effect.undo_started else p.Error(type="Unknown", message=cut_off)
+        x.put(tx, p.DoubtInherited(effect=effect.id, arguments=effect.arguments, error=error))
+    return True
+
+
+def check_edit(x: Execution, action: Action, step: Step, gate: GateRecord) -> None:
+    """Clear the edited arguments; or open the gate again, if the code's own checks reject or change them."""
+    assert gate.decided is not None
+    changed = {name: change["to"] for name, change in gate.decided.changes.items()}
+    arguments, context = step.arguments, {"sent": changed}
+    try:
+        checked = action.signature.check_plain(changed, partial=True)
+        arguments = encode(decode(step.arguments) | checked.value, path="arguments")
+    except (Invalid, Unstorable) as error:
+        why = edits.refused(gate, error)
+    else:
+        if not checked.altered:
+            x.record(p.EditChecked(arguments=arguments))
+            return
+        why = edits.altered(gate)
+    content = describe(action, arguments, why=[why], context=gate.opened.context | context)
+    x.decide(lambda tx: x.open_gate(tx, GateKind.ACTION, action.name, schema=action.signature.schema, **content))
+
+
+def describe(action: Action, arguments: Json, *, why: list[str], context: dict[str, Json]) -> dict[str, Any]:
+    """What every gate about an action says of it."""
+    about = {"undoable": action.undo is not None, "idempotent": action.idempotent}
+    return {
+        "title": action.title,
+        "category": action.category,
+        "labels": action.labels,
+        "arguments": arguments,
+        "why": why,
+        "context": about | context,
+    }
+
+
+def _judge(x: Execution, tx: Transition, action: Action, arguments: Json, edit: Edit | None) -> None:
+    shown, labels = plain(arguments), x.history.labels.union(action.labels)
+    ruling = post.keeper.judge(
+        Proposal(
+            workflow=tx.run.route,
+            action=action.name,
+            category=action.category,
+            arguments=shown,
+            labels=frozenset(labels),
+        )
+    )
+    why = list(ruling.why) if ruling.hold else []
+    others = effects.loose(tx.run, action.name).filter(state__in=effects.STANDING).exclude(ran=fingerprint(arguments))
+    if beside := [effect.shown() for effect in others.reverse()[:_MAX_BESIDE]]:
+        why.insert(0, "This action was already taken, or may have been, with other arguments.")
+    if not why:
+        allowed = p.ActionAllowed(name=action.name, title=titles.render(action.title, shown), why=ruling.why)
+        allowed.category, allowed.labels, allowed.policies = action.category, sorted(labels), ruling.policies
+        tx.append(allowed, actor=ruling.by, step=x.number)
+        return
+    if edit and edit.arguments:
+        why.append(f"{edit.by} changed {', '.join(edit.arguments)} in a retry.")
+    content = describe(action, arguments, why=why, context={"already": beside} if beside else {})
+    x.open_gate(tx, GateKind.ACTION, action.name, schema=action.signature.schema, **content)
+
+
+def _replace_result(x: Execution, tx: Transition, action: Action, output: Json) -> None:
+    """An operator gave this action's result in a retry. What the step did before, if anything, is its effect."""
+    effect = effects.loose(tx.run, action.name).filter(run=tx.run, step=x.number, state__in=effects.STANDING).last()
+    known: dict[str, Any] = {}
+    if effect:
+        effects.attach(effect, tx.run, x.number, state=EffectState.DONE, result=[output])
+        known = {"effect": effect.id, "arguments": effect.arguments}
+    x.put(tx, _completed(action, output=output, source="operator", **known))
+
+
+def _completed(action: Action, **fields: Any) -> p.StepCompleted:
+    return p.StepCompleted(name=action.name, type=StepKind.ACTION, **fields)
+
+
+def _given(action: Action, arguments: Arguments) -> str:
+    try:
+        return fingerprint(encode(action.signature.bind(*arguments), path="arguments"))
+    except (Invalid, Unstorable):
+        return ""
+
+
+def _preview(action: Action, arguments: Arguments) -> dict[str, Json]:
+    try:
+        return brief(action.signature.bind(*arguments))
+    except Invalid:
+        return brief({str(place): value for place, value in enumerate(arguments[0], start=1)} | arguments[1])

@@ -1,0 +1,179 @@
+"""Plain steps: attempts, `verify`, the fallback and the review gate."""
+
+from collections.abc import Callable
+from typing import Any
+
+from holdshort.runs import database, titles
+from holdshort.runs import payloads as p
+from holdshort.runs.clock import clock
+from holdshort.runs.engine import calling, drift, edits, errors, retrying
+from holdshort.runs.engine.execution import Execution
+from holdshort.runs.engine.host import Point
+from holdshort.runs.entries import stamp
+from holdshort.runs.fold.steps import Step
+from holdshort.runs.gatekeeper import Proposal, Ruling, post
+from holdshort.runs.models import Run
+from holdshort.runs.refusals import Invalid
+from holdshort.runs.sdk import definitions
+from holdshort.runs.sdk.context import Arguments
+from holdshort.runs.values import Unstorable, brief, decode, encode, plain, printable
+from holdshort.runs.vocabulary import GateKind, StepKind, StepStatus
+
+Definition = definitions.Step[..., Any]
+
+LOW_CONFIDENCE = "LowConfidence"
+
+
+def run(x: Execution, definition: Definition, arguments: Arguments) -> Any:
+    x.host.meets(definition)
+    x.begin(StepKind.STEP, definition.name)
+    while x.unfinished():
+        step, edit = x.step, x.edit
+        failure = step.last_failure if step else None
+        if edit and edit.output:
+            output = edits.corrected_output(x, definition, edit)
+            x.record(p.StepCompleted(**_naming(definition, arguments), output=output, source="operator"))
+        elif step and step.gate:
+            _take_review(x, definition, step)
+        elif step and failure and failure.rejected and not failure.retry_at:
+            _open_review(x, definition, step, failure)
+        elif not (step and x.backs_off(step)):
+            spent = bool(failure and not failure.retry_at)
+            _attempt(x, definition, _corrected(x, definition, arguments), fallback=spent)
+    step = x.step
+    if definition.fresh_for is not None and step and step.status == StepStatus.COMPLETED:
+        drift.watch(x, definition, step, arguments)
+    return x.answer()
+
+
+def builtin(x: Execution, kind: StepKind, name: str, work: Callable[[], Any], shown: dict[str, Any]) -> Any:
+    """A step of the engine's own, such as `now()` or a memory call in the workflow's body."""
+    x.begin(kind, name)
+    while x.unfinished():
+        outcome = calling.call(work, x.inside())
+        if outcome.error:
+            raise errors.Broken(type(outcome.error).__name__, f"hs.{name}: {outcome.error}", x.number)
+        writes, output = list(outcome.inside.writes.values()), encode(outcome.value)
+        x.record(
+            p.StepCompleted(
+                name=name, type=kind, preview=brief(shown), output=output, writes=writes, **outcome.traces()
+            )
+        )
+    return x.answer()
+
+
+def _corrected(x: Execution, definition: Definition, arguments: Arguments) -> Arguments:
+    if not x.edit:
+        return arguments
+    signature = definition.signature
+    try:
+        changed = signature.check_plain(x.edit.arguments, partial=True).value
+        return signature.unbind(signature.bind(*arguments) | changed)
+    except Invalid as error:
+        raise edits.misfit(x, x.edit, "arguments", error) from None
+
+
+def _naming(definition: Definition, arguments: Arguments) -> dict[str, Any]:
+    """What an entry says of the call. It is read before the call, which may change its arguments."""
+    naming: dict[str, Any] = {"name": definition.name}
+    try:
+        named = definition.signature.bind(*arguments)
+    except Invalid:
+        return naming  # the call itself will say what is wrong
+    if definition.fresh_for is not None:
+        naming["module"] = definition.module
+    if definition.keep_arguments or definition.fresh_for is not None:
+        try:
+            return naming | {"arguments": encode(named, path="arguments")}
+        except Unstorable:
+            pass
+    return naming | {"preview": brief(named)}
+
+
+def _attempt(x: Execution, definition: Definition, arguments: Arguments, *, fallback: bool) -> None:
+    naming, (args, kwargs) = _naming(definition, arguments), arguments
+    function = definition.fallback if fallback and definition.fallback else x.host.function_of(definition)
+
+    def work() -> tuple[Any, Any]:
+        output = encode(calling.resolved(function(*args, **kwargs)), path="result")
+        return output, definition.verify and calling.resolved(definition.verify(decode(output)))
+
+    outcome = calling.call(work, x.inside(definition.labels), timeout=definition.timeout)
+    x.reach(Point.BEFORE_RECORD)
+    recorded = naming | outcome.traces()
+    if outcome.error is not None:
+        x.record(_failure(x, definition, outcome.error, recorded, last=fallback))
+        return
+
+    output, complaint = outcome.value
+    recorded |= {"output": output, "writes": list(outcome.inside.writes.values())}
+    if not (complaint is None or complaint is True or complaint == ""):
+        said = "verify returned False." if complaint is False else printable(str(complaint), 4000)
+        again = not fallback and retrying.has_attempts_left(definition, x.step)
+        error, retry_at = p.Error(type="Rejected", message=said), stamp(clock.now()) if again else None
+        x.record(p.AttemptFailed(**recorded, error=error, rejected=True, retry_at=retry_at))
+    elif "confidence" in recorded["report"] and (doubt := _held_for_review(x, recorded)):
+        x.record(p.AttemptFailed(**recorded, error=doubt, rejected=True, free=True))
+    else:
+        x.record(p.StepCompleted(**recorded, source="fallback" if fallback else ""))
+        x.reach(Point.AFTER_STEP)
+
+
+def _held_for_review(x: Execution, recorded: dict[str, Any]) -> p.Error | None:
+    def judge() -> Ruling:
+        about = Proposal(
+            kind=GateKind.REVIEW,
+            workflow=Run.objects.values_list("route", flat=True).get(id=x.history.run),
+            action=recorded["name"],
+            arguments=plain(recorded["arguments"]) if "arguments" in recorded else recorded.get("preview", {}),
+            labels=frozenset(x.history.labels.union(recorded["labels"])),
+            confidence=recorded["report"]["confidence"],
+        )
+        return post.keeper.judge(about)
+
+    ruling = database.persist(judge)
+    said = f"Its confidence is {recorded['report']['confidence']:g}. {' '.join(ruling.why)}"
+    return p.Error(type=LOW_CONFIDENCE, message=said) if ruling.hold else None
+
+
+def _failure(
+    x: Execution, definition: Definition, error: BaseException, recorded: dict[str, Any], *, last: bool
+) -> p.AttemptFailed:
+    if isinstance(error, Unstorable):  # another attempt would cost as much, and return the same
+        verb = "returned" if error.path.startswith("result") else "wrote"
+        return p.AttemptFailed(
+            **recorded, error=errors.unstorable(f"Step {definition.name!r} {verb}", error), final=True
+        )
+    failure = p.AttemptFailed(**recorded, error=errors.describe(error))
+    if last or not retrying.schedule(failure, error, definition, x.step):
+        failure.final = last or definition.fallback is None
+    return failure
+
+
+def _open_review(x: Execution, definition: Definition, step: Step, failure: p.AttemptFailed) -> None:
+    said = failure.error["message"]
+    x.decide(
+        lambda tx: x.open_gate(
+            tx,
+            GateKind.REVIEW,
+            definition.name,
+            title=titles.literal(f"Review the output of {definition.name}"),
+            arguments=encode(step.shown_arguments),
+            schema=definition.signature.result_schema,
+            why=[said if failure.error["type"] == LOW_CONFIDENCE else f"Its output did not pass verification: {said}"],
+            context={
+                "output": plain(failure.output),
+                "attempts": len(step.attempts),
+                "confidence": failure.report.get("confidence"),
+            },
+        )
+    )
+
+
+def _take_review(x: Execution, definition: Definition, step: Step) -> None:
+    assert step.gate is not None
+    held = step.attempts[-1].body
+    for output in edits.given_value(x, step.gate, definition.signature.check_result):
+        x.record(
+            p.StepCompleted(name=step.name, output=output, writes=held.writes, module=held.module, source="operator")
+        )

@@ -1,0 +1,87 @@
+"""An entry of a journal: its stored form, and the hash that chains it to the one before."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import MISSING, fields
+from datetime import UTC, datetime
+from typing import NamedTuple, get_args
+
+from holdshort.runs.payloads import Payload
+from holdshort.runs.values import dumps, loads
+
+FORMAT = 1
+
+_TYPES: dict[str, type[Payload]] = {type_.kind: type_ for type_ in get_args(Payload)}
+_DEFAULTS = {
+    type_: {f.name: f.default if f.default_factory is MISSING else f.default_factory() for f in fields(type_)}
+    for type_ in get_args(Payload)
+}
+
+
+class NewerFormat(Exception):
+    """The entry was written by a later release."""
+
+
+class Entry(NamedTuple):
+    run: str
+    seq: int
+    kind: str
+    step: int | None
+    actor: str
+    at: datetime
+    payload: str
+    hash: str
+    format: int = FORMAT
+
+    def body(self) -> Payload:
+        try:
+            if self.format <= FORMAT:
+                return _TYPES[self.kind](**loads(self.payload))
+        except (KeyError, TypeError):
+            pass
+        raise NewerFormat(
+            f"Entry {self.seq} of run {self.run} ({self.kind}) was written by a newer Holdshort. Upgrade this process."
+        )
+
+
+def write(body: Payload) -> str:
+    """The payload as it is stored and hashed."""
+    defaults = _DEFAULTS[type(body)]
+    return dumps({name: value for name, value in vars(body).items() if value != defaults[name]})
+
+
+def stamp(moment: datetime) -> str:
+    return moment.astimezone(UTC).isoformat(timespec="microseconds")
+
+
+def chain(
+    previous: str, run: str, seq: int, kind: str, step: int | None, actor: str, at: datetime, payload: str
+) -> Entry:
+    """The entry that follows the one whose hash is `previous`, which is empty before the first."""
+    unsealed = Entry(run, seq, str(kind), step, actor, at, payload, "")
+    return unsealed._replace(hash=_digest(previous, unsealed))
+
+
+def first_broken(entries: Iterable[Entry]) -> Entry | None:
+    """The first entry of a journal that does not follow from those before it."""
+    previous = ""
+    for seq, entry in enumerate(entries, start=1):
+        if entry.seq != seq or entry.hash != _digest(previous, entry):
+            return entry
+        previous = entry.hash
+    return None
+
+
+def _digest(previous: str, entry: Entry) -> str:
+    header = [
+        entry.format,
+        previous,
+        entry.run,
+        entry.seq,
+        entry.kind,
+        entry.step,
+        entry.actor,
+        stamp(entry.at),
+    ]
+    return hashlib.sha256(f"{json.dumps(header)}\n{entry.payload}".encode()).hexdigest()

@@ -1,0 +1,15 @@
+"""Word to other threads and processes, sent after commit. A lost hint costs time, never correctness."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass
+class Hints:
+    """Whoever hosts the engine replaces these. Neither may block or raise."""
+
+    changed: Callable[[str], None] = lambda run: None
+    wake: Callable[[str, str, bool], None] = lambda run, route, urgent: None
+
+
+hints = Hints()

@@ -1,0 +1,60 @@
+"""Finding runs, and reading what they began and ended with, without folding their journals."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from django.db.models import Count, Q, QuerySet
+
+from holdshort.runs import payloads as p
+from holdshort.runs.entries import Entry
+from holdshort.runs.models import JournalEntry, Run
+from holdshort.runs.values import Json, plain, printable
+from holdshort.runs.vocabulary import Status
+
+NEWEST_FIRST = ("-created_at", "-id")
+_CHUNK = 200
+
+
+@dataclass
+class Ends:
+    """Plain values."""
+
+    input: Json = None
+    output: Json = None
+    error: p.Error | None = None
+
+
+def matching(
+    runs: QuerySet[Run], *, status: Status | None = None, workflow: str = "", parent: str = "", query: str = ""
+) -> QuerySet[Run]:
+    """Each word of `query` must occur in the run's id, workflow, input or error."""
+    exact = {"status": status, "workflow": workflow, "parent": parent}
+    runs = runs.filter(**{name: printable(value) for name, value in exact.items() if value})
+    for word in printable(query, 500).split()[:10]:
+        fields = ("id", "workflow", "summary", "error")
+        runs = runs.filter(Q(*((f"{name}__icontains", word) for name in fields), _connector=Q.OR))
+    return runs
+
+
+def counts(runs: QuerySet[Run]) -> dict[Status, int]:
+    found = dict(runs.order_by().values_list("status").annotate(Count("*")))
+    return {status: found.get(status, 0) for status in Status}
+
+
+def ends(runs: Sequence[Run]) -> dict[str, Ends]:
+    """By run id."""
+    found = {run.id: Ends() for run in runs}
+    for first in range(0, len(runs), _CHUNK):
+        places = (Q(run=run.id, seq__in=(1, run.life.end_seq or 1)) for run in runs[first : first + _CHUNK])
+        for row in JournalEntry.objects.filter(Q(*places, _connector=Q.OR)).values_list(*Entry._fields):
+            entry = Entry._make(row)
+            match entry.body():
+                case p.Started(input=input):
+                    found[entry.run].input = plain(input)
+                case p.Completed(output=output):
+                    found[entry.run].output = plain(output)
+                case p.Failed(error=error):
+                    found[entry.run].error = error
+                case _:
+                    pass
+    return found

@@ -1,0 +1,16 @@
+from django.apps.registry import Apps
+from django.db import migrations
+from django.db.backends.base.schema import BaseDatabaseSchemaEditor
+
+from holdshort.runs.database import guard_journal
+
+
+def guard(apps: Apps, editor: BaseDatabaseSchemaEditor) -> None:
+    for statement in guard_journal(editor.connection.vendor):
+        editor.execute(statement, params=None)
+    apps.get_model("runs", "SystemJournal").objects.create()
+
+
+class Migration(migrations.Migration):
+    dependencies = [("runs", "0001_initial")]
+    operations = [migrations.RunPython(guard)]

@@ -1,0 +1,209 @@
+"""The journal, and the tables that index it. A row changes only with the entry that explains the change."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from django.db import models
+from django.db.models import Q
+
+from holdshort.runs.fields import JsonText
+from holdshort.runs.fold.lifecycle import Lifecycle
+from holdshort.runs.values import Json, plain
+
+
+class JournalEntry(models.Model):
+    """Triggers refuse to change or delete these rows."""
+
+    run = models.TextField()  # a run's id, or `system`
+    seq = models.IntegerField()
+    kind = models.TextField()
+    step = models.IntegerField(null=True)
+    actor = models.TextField()
+    at = models.DateTimeField()
+    payload = models.TextField()
+    hash = models.TextField()
+    format = models.SmallIntegerField()
+
+    class Meta:
+        db_table = "runs_entry"
+        constraints = [models.UniqueConstraint(fields=["run", "seq"], name="entry_place")]
+        indexes = [
+            # What people did is a sliver of the journal, and steps don't pay for this index.
+            models.Index(fields=["id"], condition=~Q(actor__startswith="worker:"), name="entry_not_by_workers"),
+        ]
+
+
+class SystemJournal(models.Model):
+    """The head of the journal that belongs to no run. There is one row."""
+
+    head = models.IntegerField(default=0)
+    hash = models.TextField(default="")
+
+
+class Run(models.Model):
+    id = models.TextField(primary_key=True)
+    workflow = models.TextField()  # for a child, it may name a step or an action
+    kind = models.TextField(default="workflow")
+    route = models.TextField()  # the workflow that a worker must have to take it
+    summary = models.TextField()  # the input, cut short
+    started_by = models.TextField()
+    created_at = models.DateTimeField()
+
+    # Its place in a tree of runs
+    root = models.TextField()
+    path = models.TextField(default="")  # the ids from below the root down to its own
+    parent = models.ForeignKey("self", models.PROTECT, null=True, related_name="children", db_index=False)
+    parent_step = models.IntegerField(null=True)
+    place = models.IntegerField(default=0)  # among the children of one `map`
+    holds_turn = models.BooleanField(default=False)  # its end releases the next of them
+    awaited = models.BooleanField(default=False)
+    set_aside = models.BooleanField(default=False)
+
+    # Its journal's head, and the fold there
+    head = models.IntegerField()
+    hash = models.TextField()
+    lifecycle = JsonText()
+    status = models.TextField()
+    since = models.DateTimeField()
+    worker = models.TextField(default="")
+    waits_on = models.TextField(default="")
+    paused_by = models.TextField(default="")  # the origin of its pause
+    queued_at = models.DateTimeField(null=True)  # set while a worker could take it
+    urgent = models.BooleanField(default=False)
+    wake_at = models.DateTimeField(null=True)
+    step = models.IntegerField(default=0)  # the latest one on record
+    step_name = models.TextField(default="")
+    error = models.TextField(default="")
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["created_at", "id"], name="run_newest"),
+            models.Index(fields=["status", "created_at", "id"], name="run_by_status"),
+            models.Index(fields=["workflow", "created_at", "id"], name="run_by_workflow"),
+            models.Index(fields=["root"], condition=Q(parent__isnull=False), name="run_tree"),
+            models.Index(
+                fields=["parent", "waits_on", "parent_step", "place"],
+                condition=Q(parent__isnull=False),
+                name="run_children",
+            ),
+            models.Index(fields=["parent"], condition=Q(awaited=True), name="run_awaited"),
+            models.Index(fields=["-urgent", "queued_at"], condition=Q(queued_at__isnull=False), name="run_queue"),
+            models.Index(fields=["wake_at"], condition=Q(wake_at__isnull=False), name="run_timers"),
+            models.Index(fields=["worker"], condition=Q(worker__gt=""), name="run_held"),
+        ]
+
+    @property
+    def life(self) -> Lifecycle:
+        return Lifecycle(**self.lifecycle)
+
+
+class EffectState(StrEnum):
+    POSSIBLY_DONE = "possibly_done"
+    NOT_DONE = "not_done"
+    DONE = "done"
+    UNDONE = "undone"
+
+
+class EffectPlace(StrEnum):
+    ATTACHED = "attached"  # to the step that is making it, or whose result it is
+    LOOSE = "loose"  # no step accounts for it: it answers the next equal proposal in its tree
+    UNDOING = "undoing"
+    KEPT = "kept"  # an operator asked for a repeat, so it answers nothing
+
+
+class Effect(models.Model):
+    """One side effect, from the moment its call is about to be made. Changed only under its root's lock."""
+
+    id = models.TextField(primary_key=True)
+    key = models.TextField()  # its idempotency key
+    root = models.TextField()
+    run = models.ForeignKey(Run, models.PROTECT, related_name="effects", db_index=False)
+    step = models.IntegerField()
+    action = models.TextField()
+    module = models.TextField()
+    title = models.TextField()
+    category = models.TextField()
+    proposed = models.TextField()  # the fingerprint of the arguments that the workflow proposed
+    ran = models.TextField()  # and of those that ran
+    arguments = JsonText()
+    edit = JsonText(default=dict)  # by whom and why, if they differ
+    demands = JsonText(default=list)  # the approvals that it needed, which taking it back needs too
+    result = JsonText(default=list)  # empty until it is known; then the one result
+    error = JsonText(default=dict)
+    idempotent = models.BooleanField()
+    undoable = models.BooleanField()
+    calls = models.IntegerField(default=0)
+    undo_started = models.BooleanField(default=False)
+    state = models.TextField()
+    place = models.TextField()
+    at = models.DateTimeField()
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["root", "place", "action"], name="effect_by_tree"),
+            models.Index(fields=["run", "step"], name="effect_by_step"),
+        ]
+
+    @property
+    def can_be_undone(self) -> bool:
+        return self.undoable and self.state == EffectState.DONE and bool(self.result)
+
+    def shown(self) -> dict[str, Json]:
+        return {
+            "id": self.id,
+            "run": self.run_id,
+            "step": self.step,
+            "action": self.action,
+            "title": self.title,
+            "arguments": plain(self.arguments),
+            "result": plain(self.result[0]) if self.result else None,
+            "state": str(self.state),
+            "undoable": self.can_be_undone,
+        }
+
+
+class WorkerProcess(models.Model):
+    id = models.TextField(primary_key=True)
+    host = models.TextField()
+    pid = models.IntegerField()
+    workflows = JsonText()
+    concurrency = models.IntegerField()
+    started_at = models.DateTimeField()
+    beat_at = models.DateTimeField()  # by the database's clock
+    doing = JsonText()  # run id -> {"step", "name", "since"}
+
+    class Meta:
+        db_table = "runs_worker"
+
+
+class Published(models.Model):
+    """The catalogue: what workers have said of their workflows, steps and actions."""
+
+    kind = models.TextField()
+    name = models.TextField()
+    module = models.TextField()
+    description = models.TextField()
+    schema = JsonText()
+    result_schema = JsonText()
+    options = JsonText()
+    published_at = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["kind", "name", "module"], name="published_once")]
+
+
+class MaintenanceWindow(models.Model):
+    workflow = models.TextField(default="")  # empty: all of them
+    starts_at = models.DateTimeField()
+    ends_at = models.DateTimeField(db_index=True)
+    reason = models.TextField()
+    created_by = models.TextField()
+    cancelled = models.BooleanField(default=False)
+
+    @property
+    def origin(self) -> str:
+        """What the pauses that it makes are known by. No run's id has a space."""
+        return f"window {self.pk}"
+
+    def is_open(self, now: datetime) -> bool:
+        return self.starts_at <= now < self.ends_at

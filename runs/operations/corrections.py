@@ -1,0 +1,98 @@
+"""An operator's corrections in a retry, checked against what the run and the catalogue know."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from holdshort.runs import catalogue
+from holdshort.runs import payloads as p
+from holdshort.runs.fold.history import History
+from holdshort.runs.fold.steps import Step
+from holdshort.runs.inspecting import recall_of
+from holdshort.runs.models import Published, Run
+from holdshort.runs.operations.starting import facts, storable
+from holdshort.runs.refusals import Invalid
+from holdshort.runs.schemas import fit, fit_changes
+from holdshort.runs.values import Json, reshape
+from holdshort.runs.vocabulary import MemoryKind, StepKind, StepStatus
+
+
+@dataclass(frozen=True, kw_only=True)
+class Corrections:
+    """All values are plain. `output` is empty, or holds the one corrected output, which may be null."""
+
+    memory: Mapping[str, Json] = field(default_factory=dict)
+    forget: Sequence[str] = ()
+    instructions: str | None = None
+    arguments: Mapping[str, Json] = field(default_factory=dict)
+    output: Sequence[Json] = ()
+
+
+def subject(history: History, number: int) -> Step | None:
+    """The step that corrections at this number are about: the one on record, or the last one set aside."""
+    return history.step(number) or next((s for s in reversed(history.set_aside) if s.number == number), None)
+
+
+def published(run: Run, step: Step) -> Published | None:
+    """The catalogue's entry for a step whose arguments and output can be corrected."""
+    if step.kind not in (StepKind.STEP, StepKind.ACTION):
+        return None
+    return catalogue.find(step.kind, step.name, near=run.route)
+
+
+def instructions_asked(history: History, step: Step) -> tuple[str, str] | None:
+    """The first text that the step asked for, and the text that it would get now."""
+    for attempt in step.attempts:
+        read = (memory for memory in map(history.recall, attempt.body.reads) if memory and memory.asked)
+        own = (memory.asked[1] for memory in read if memory.asked and memory.asked[0] == step.name)
+        for default in (*own, *attempt.body.asked):
+            known = history.written.instructions.get((step.name, default))
+            return default, known.value if known else default
+    return None
+
+
+def fill(rewound: p.Rewound, corrections: Corrections, *, run: Run, history: History, number: int) -> None:
+    """Put checked corrections into the entry."""
+    _memory(rewound, corrections, history, number)
+    step = subject(history, number)
+    rewound.name = step.name if step else ""
+    if corrections.instructions is not None:
+        asked = step and instructions_asked(history, step)
+        if not asked:
+            raise Invalid(f"step {number} did not ask for instructions, so none can be replaced.", field="instructions")
+        if not corrections.instructions.strip():
+            raise Invalid("must not be empty.", field="instructions")
+        rewound.instructions = (asked[0], storable(corrections.instructions, "instructions"))
+    if not corrections.arguments and not corrections.output:
+        return
+
+    name = "output" if corrections.output else "arguments"
+    if corrections.output and (corrections.arguments or corrections.instructions is not None):
+        raise Invalid(
+            "a step with a corrected output is not run, so it takes no arguments or instructions.", field=name
+        )
+    known = published(run, step) if step else None
+    if step is None or known is None:
+        raise Invalid(f"step {number} is not a step or action that has run, so it has none to change.", field=name)
+    if corrections.arguments:
+        rewound.arguments = fit_changes(dict(corrections.arguments), known.schema, field=name)
+    elif not known.result_schema and step.status == StepStatus.COMPLETED:
+        # With no annotation to go by, the old output says what type the new one has.
+        rewound.output, rewound.exact = [reshape(step.output, corrections.output[0], field=name)], True
+    else:
+        rewound.output = [fit(corrections.output[0], known.result_schema, field=name)]
+    storable([rewound.arguments, rewound.output], name)
+
+
+def _memory(rewound: p.Rewound, corrections: Corrections, history: History, number: int) -> None:
+    if not corrections.memory and not corrections.forget:
+        return
+    known = {m.key: m for m in recall_of(history).at(number - 1) if m.kind == MemoryKind.FACT}
+    rewound.memory = facts(corrections.memory)
+    for write in rewound.memory:
+        if old := known.get(key := write["key"]):
+            write["value"] = reshape(old.value, corrections.memory[key], field=f"memory.{key}")
+    for key in corrections.forget:
+        if key not in known or key in corrections.memory:
+            problem = "is also edited" if key in known else f"is not a fact before step {number}"
+            raise Invalid(f"{key[:200]!r} {problem}.", field="forget")
+    rewound.forget = list(dict.fromkeys(corrections.forget))

@@ -1,0 +1,34 @@
+"""Sending a run an event."""
+
+from holdshort.runs import payloads as p
+from holdshort.runs.models import JournalEntry
+from holdshort.runs.operations.starting import storable
+from holdshort.runs.refusals import Conflict, Invalid
+from holdshort.runs.sdk import options
+from holdshort.runs.transitions import transition
+from holdshort.runs.values import Json, dumps, loads, same
+from holdshort.runs.vocabulary import Status
+
+
+def send(run_id: str, name: str, value: Json, *, actor: str, id: str | None = None) -> None:
+    """The event is kept until the run waits for it. Sending the same `id` again does nothing."""
+    if id is not None and not 0 < len(id) <= 200:
+        raise Invalid("must be 1 to 200 characters.", field="id")
+    event = p.EventSent(id=id, name=options.name(name, "name"), value=storable(value, "value"))
+    with transition(run_id) as tx:
+        if id is not None and _was_sent(run_id, event):
+            return
+        if tx.life.ended in (Status.COMPLETED, Status.ABORTED):
+            raise Conflict(f"Run {run_id} is {tx.life.status}, and takes no more events.", state=tx.life.status)
+        tx.append(event, actor=actor)
+
+
+def _was_sent(run_id: str, event: p.EventSent) -> bool:
+    start = dumps({"id": event.id, "name": event.name})[:-1]
+    sent = JournalEntry.objects.filter(run=run_id, kind=event.kind, payload__startswith=start)
+    for actor, payload in sent.values_list("actor", "payload"):
+        if payload.startswith(start):  # SQLite's LIKE ignores case
+            if not same(loads(payload)["value"], event.value):
+                raise Conflict(f"The event {event.id!r} was sent already, with another value.", by=actor)
+            return True
+    return False

@@ -1,0 +1,94 @@
+"""Maintenance windows: matching runs pause while one is open, and resume after it."""
+
+from datetime import datetime
+
+from django.db.models import QuerySet
+
+from holdshort.runs import catalogue, database, journal
+from holdshort.runs import payloads as p
+from holdshort.runs.clock import clock
+from holdshort.runs.entries import stamp
+from holdshort.runs.models import MaintenanceWindow, Run
+from holdshort.runs.operations import pausing, reasons
+from holdshort.runs.refusals import Invalid, NotFound
+from holdshort.runs.transitions import transition
+from holdshort.runs.values import Json
+from holdshort.runs.vocabulary import SYSTEM, Status
+
+_BATCH = 100
+_PAUSABLE = (Status.QUEUED, Status.RUNNING, Status.WAITING, Status.UNDOING)
+
+
+def windows() -> QuerySet[MaintenanceWindow]:
+    """Those that are open or still to come."""
+    return MaintenanceWindow.objects.filter(ends_at__gt=clock.now()).order_by("starts_at", "id")
+
+
+def schedule(
+    *, workflow: str | None, starts_at: datetime, ends_at: datetime, reason: str | None, actor: str
+) -> MaintenanceWindow:
+    reason = reasons.checked(reason, needed_to="schedule maintenance")
+    pausing.require_future(ends_at, field="until")
+    if starts_at.tzinfo is None or starts_at.year < 2000 or starts_at >= ends_at:
+        raise Invalid("must be a time, with its zone, before the window's end.", field="from")
+    name = catalogue.workflow(workflow).name if workflow else ""
+    with database.atomic():
+        window = MaintenanceWindow.objects.create(
+            workflow=name, starts_at=starts_at, ends_at=ends_at, reason=reason, created_by=actor
+        )
+        journal.record("maintenance_scheduled", _described(window), actor=actor)
+    return window
+
+
+def cancel(window_id: int, *, actor: str) -> None:
+    with database.atomic():
+        window = windows().select_for_update().filter(id=window_id).first()
+        if window is None:
+            raise NotFound(f"There is no maintenance window {window_id}, or it is over.")
+        # The row stays until the sweeper has resumed its runs, so that a crash here strands none.
+        window.ends_at, window.cancelled = clock.now(), True
+        window.save()
+        journal.record("maintenance_cancelled", _described(window), actor=actor)
+
+
+def enforce() -> bool:
+    """Pause the runs of open windows, and resume those of cancelled ones. True if there is more to do."""
+    now, done = clock.now(), 0
+    for window in MaintenanceWindow.objects.filter(starts_at__lte=now, ends_at__gt=now):
+        runs = Run.objects.filter(status__in=_PAUSABLE, paused_by="")
+        for run_id in (runs.filter(route=window.workflow) if window.workflow else runs).values_list("id", flat=True)[
+            :_BATCH
+        ]:
+            done += hold(run_id, window)
+    for window in MaintenanceWindow.objects.filter(cancelled=True):
+        held = Run.objects.filter(wake_at__isnull=False, paused_by=window.origin)
+        ids = list(held.values_list("id", flat=True)[:_BATCH])
+        for run_id in ids:
+            with transition(run_id) as tx:
+                if tx.life.pause and tx.life.pause.get("origin") == window.origin:
+                    tx.append(p.Resumed(reason="The maintenance window was deleted."), actor=SYSTEM)
+        done += len(ids)
+        if not ids:
+            window.delete()
+    return done > 0
+
+
+def hold(run_id: str, window: MaintenanceWindow) -> bool:
+    """The pause is a timed one, so it ends with the window by itself."""
+    with transition(run_id) as tx:
+        # The lock keeps a cancellation from slipping in between this check and the pause.
+        if tx.life.ended or tx.life.pause or not windows().select_for_update().filter(id=window.pk):
+            return False
+        paused = p.Paused(reason=f"Maintenance: {window.reason}", until=stamp(window.ends_at), origin=window.origin)
+        pausing.pause_tree(tx, paused, actor=SYSTEM)
+        return True
+
+
+def _described(window: MaintenanceWindow) -> dict[str, Json]:
+    return {
+        "id": window.pk,
+        "workflow": window.workflow,
+        "from": stamp(window.starts_at),
+        "until": stamp(window.ends_at),
+        "reason": window.reason,
+    }

@@ -1,0 +1,33 @@
+"""What a gate's outcome does to its run at once. The rest is done by the worker that the outcome wakes."""
+
+from holdshort.runs import effects
+from holdshort.runs import payloads as p
+from holdshort.runs.operations import ending, fates, pausing
+from holdshort.runs.operations.rewinding import Rewind, rewind_locked
+from holdshort.runs.transitions import Transition
+from holdshort.runs.values import Json
+from holdshort.runs.vocabulary import SYSTEM, GateKind, GateStatus, Verdict
+
+
+def settle(tx: Transition, decided: p.Decided, *, step: int | None, actor: str, context: dict[str, Json]) -> None:
+    """Append a decision on the gate that this run waits on, and whose `context` this is."""
+    tx.append(decided, actor=actor, step=step)
+    if decided.outcome == GateStatus.OPEN or decided.type == GateKind.UNDO_FAILED:
+        return
+    if decided.verdict == Verdict.ABORT:
+        ending.abort_tree(tx, reason=decided.reason, actor=actor)
+    elif decided.type == GateKind.REWIND:
+        fates.release(tx, decided.verdict, context, reason=decided.reason, actor=actor)
+    elif decided.verdict == Verdict.SKIP:
+        effects.loosen(tx.run, step)
+    elif decided.verdict == Verdict.EDIT and decided.type == GateKind.DRIFT:
+        _redo(tx.other(context["run"]), context["step"], reason=decided.reason, actor=actor)
+
+
+def _redo(tx: Transition, step: int, *, reason: str, actor: str) -> None:
+    """The step is called again, rather than handed the value on the gate, which has aged since."""
+    held = tx.life.pause
+    rewind_locked(tx, Rewind(reason=reason, from_step=step), actor=actor, via="gate")
+    if held:  # a decision never lifts a pause
+        again = p.Paused(reason=held["reason"], until=held.get("until"), origin=held.get("origin", tx.run.id))
+        pausing.pause_tree(tx, again, actor=SYSTEM)

@@ -1,0 +1,25 @@
+"""Ending timed waits and timed pauses."""
+
+from datetime import datetime
+
+from holdshort.runs import payloads as p
+from holdshort.runs.clock import clock
+from holdshort.runs.models import Run
+from holdshort.runs.transitions import transition
+from holdshort.runs.vocabulary import SYSTEM
+
+_BATCH = 100
+
+
+def next_due() -> datetime | None:
+    return Run.objects.filter(wake_at__isnull=False).order_by("wake_at").values_list("wake_at", flat=True).first()
+
+
+def fire_due() -> bool:
+    """True if any was due."""
+    due = list(Run.objects.filter(wake_at__lte=clock.now()).order_by("wake_at").values_list("id", flat=True)[:_BATCH])
+    for run_id in due:
+        with transition(run_id) as tx:
+            while (at := tx.life.wake_at) and at <= clock.now():
+                tx.append(p.Resumed(reason="The pause's time is up.") if tx.life.pause else p.Woken(), actor=SYSTEM)
+    return bool(due)

@@ -1,0 +1,97 @@
+"""Where the running code is: in a workflow's body, inside a step, or outside any run."""
+
+from __future__ import annotations
+
+import threading
+import uuid
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, Protocol
+
+from holdshort.runs.sdk.outcomes import Attempt, Decision, UsageError
+from holdshort.runs.vocabulary import StepKind
+
+if TYPE_CHECKING:
+    from holdshort.runs.payloads import Write
+    from holdshort.runs.recall import Recall
+    from holdshort.runs.sdk.definitions import Action, Definition, Step
+    from holdshort.runs.values import Json
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+class Engine(Protocol):
+    """The durable calls, as the engine offers them to the body of one run."""
+
+    thread: int
+
+    def step(self, step: Step[..., Any], arguments: Arguments) -> Any: ...
+    def action(self, action: Action[..., Any], arguments: Arguments) -> Any: ...
+    def builtin(self, kind: StepKind, name: str, call: Callable[[], Any], shown: dict[str, Any]) -> Any: ...
+    def now(self) -> datetime: ...
+    def ask(self, prompt: str, answer: Any) -> Any: ...
+    def sleep(self, duration: timedelta) -> None: ...
+    def wait_for(self, name: str, timeout: timedelta | None) -> Any: ...
+    def spawn(self, target: Definition, calls: Sequence[Arguments], at_once: int | None) -> list[str]: ...
+    def gather(self, ids: Sequence[str]) -> list[Any]: ...
+    def undo(self, reason: str) -> list[str]: ...
+    def patched(self, name: str) -> bool: ...
+    def last_decision(self) -> Decision | None: ...
+
+
+@dataclass(slots=True)
+class Inside:
+    """One call of a step: what it may read, and what it leaves for the record."""
+
+    name: str
+    recall: Recall | None = None
+    key: Callable[[], str] = lambda: str(uuid.uuid4())
+    attempt: Attempt = field(default=Attempt(1))
+    reads: dict[str, None] = field(default_factory=dict)
+    writes: dict[str, Write] = field(default_factory=dict)
+    asked: list[str] = field(default_factory=list)
+    labels: set[str] = field(default_factory=set)
+    report: dict[str, Json] = field(default_factory=dict)
+    logs: list[tuple[str, str]] = field(default_factory=list)
+    logs_dropped: int = 0
+    cancel: Callable[[], bool] = bool  # the coroutine that it is waiting for
+
+
+place: ContextVar[Engine | Inside | None] = ContextVar("holdshort_place", default=None)
+
+executing: set[Engine] = set()
+"""The runs that this process is in. A thread that their code starts has no `place`, and is known by this."""
+
+
+def engine() -> Engine | None:
+    """The engine, if this is a workflow's body."""
+    here = place.get()
+    if isinstance(here, Inside):
+        return None
+    thread = threading.get_ident()
+    if (here and here.thread != thread) or (not here and executing and thread != threading.main_thread().ident):
+        raise UsageError(
+            "A durable call was made from another thread, where its place in the run is unknown. "
+            "Use hs.map or hs.spawn for parallel work. Inside a step, start threads with "
+            "contextvars.copy_context().run."
+        )
+    return here
+
+
+def body(call: str) -> Engine:
+    """The engine, for a call that only a workflow's body may make."""
+    if found := engine():
+        return found
+    if here := inside():
+        raise UsageError(
+            f"{call} was called inside the step {here.name!r}. A step may run again, and cannot stop to wait: "
+            "return from it, and make this call in the workflow."
+        )
+    raise UsageError(f"{call} was called outside a run. Call it from a workflow.")
+
+
+def inside() -> Inside | None:
+    here = place.get()
+    return here if isinstance(here, Inside) else None

@@ -1,0 +1,159 @@
+"""`@workflow`, `@step` and `@action`. Each works bare or with options."""
+
+import inspect
+from collections.abc import Callable, Coroutine
+from typing import Any, Protocol, TypedDict, Unpack, overload
+
+from holdshort.runs import titles
+from holdshort.runs.durations import parse_duration
+from holdshort.runs.refusals import Invalid
+from holdshort.runs.sdk import options
+from holdshort.runs.sdk.definitions import Action, P, Step, T, Workflow, register
+from holdshort.runs.sdk.outcomes import Duration
+
+
+class WorkflowOptions(TypedDict, total=False):
+    name: str | None
+    expected: Duration | None
+    queue: str | None
+    concurrency: int | None
+
+
+class _AttemptOptions(TypedDict, total=False):
+    name: str | None
+    retries: int
+    backoff: Duration
+    timeout: Duration | None
+    sensitive: options.Labels
+
+
+class StepOptions(_AttemptOptions, total=False):
+    fallback: Callable[..., Any] | None
+    verify: Callable[[Any], Any] | None
+    fresh_for: Duration | None
+    still_holds: Callable[[Any, Any], Any] | None
+    keep_arguments: bool
+
+
+class ActionOptions(_AttemptOptions, total=False):
+    title: str | None
+    category: str | None
+    undo: Callable[..., Any] | None
+    idempotent: bool
+    reconcile: Callable[..., Any] | None
+    relies_on: options.Steps | None
+
+
+# A workflow is a plain function, so there an `async def` step gives its result, not a coroutine.
+class _MakesStep(Protocol):
+    @overload
+    def __call__(self, fn: Callable[P, Coroutine[Any, Any, T]], /) -> Step[P, T]: ...
+    @overload
+    def __call__(self, fn: Callable[P, T], /) -> Step[P, T]: ...
+
+
+class _MakesAction(Protocol):
+    @overload
+    def __call__(self, fn: Callable[P, Coroutine[Any, Any, T]], /) -> Action[P, T]: ...
+    @overload
+    def __call__(self, fn: Callable[P, T], /) -> Action[P, T]: ...
+
+
+@overload
+def workflow(fn: Callable[P, T], /, **given: Unpack[WorkflowOptions]) -> Workflow[P, T]: ...
+@overload
+def workflow(**given: Unpack[WorkflowOptions]) -> Callable[[Callable[P, T]], Workflow[P, T]]: ...
+def workflow(fn: Any = None, /, **given: Unpack[WorkflowOptions]) -> Any:
+    """A function that calls steps and actions. It is called again on each resume, so it does nothing else."""
+    _known(given, WorkflowOptions, "workflow")
+    if fn is None:
+        return lambda fn: workflow(fn, **given)
+    options.function(fn, "workflow")
+    if inspect.iscoroutinefunction(fn):
+        raise TypeError(f"The workflow {fn.__name__} must be a plain `def`. Its steps may be `async def`.")
+    concurrency = given.get("concurrency")
+    return register.add(
+        Workflow(
+            function=fn,
+            name=_name(fn, given.get("name")),
+            expected=options.limit(given.get("expected"), "expected"),
+            queue=options.name(given.get("queue") or "default", "queue"),
+            concurrency=None if concurrency is None else options.count(concurrency, "concurrency", least=1),
+        )
+    )
+
+
+@overload
+def step(fn: Callable[P, Coroutine[Any, Any, T]], /, **given: Unpack[StepOptions]) -> Step[P, T]: ...
+@overload
+def step(fn: Callable[P, T], /, **given: Unpack[StepOptions]) -> Step[P, T]: ...
+@overload
+def step(**given: Unpack[StepOptions]) -> _MakesStep: ...
+def step(fn: Any = None, /, **given: Unpack[StepOptions]) -> Any:
+    """Work whose result is recorded, and never redone once it is."""
+    _known(given, StepOptions, "step")
+    if fn is None:
+        return lambda fn: step(fn, **given)
+    options.function(fn, "step")
+    if given.get("still_holds") and given.get("fresh_for") is None:
+        raise Invalid("is only asked once a result has expired, so it needs fresh_for.", field="still_holds")
+    return register.add(
+        Step(
+            **_attempts(fn, given),
+            fallback=options.callback(given.get("fallback"), "fallback"),
+            verify=options.callback(given.get("verify"), "verify", "result"),
+            fresh_for=options.duration(given.get("fresh_for"), "fresh_for"),
+            still_holds=options.callback(given.get("still_holds"), "still_holds", "old", "new"),
+            keep_arguments=given.get("keep_arguments", False),
+        )
+    )
+
+
+@overload
+def action(fn: Callable[P, Coroutine[Any, Any, T]], /, **given: Unpack[ActionOptions]) -> Action[P, T]: ...
+@overload
+def action(fn: Callable[P, T], /, **given: Unpack[ActionOptions]) -> Action[P, T]: ...
+@overload
+def action(**given: Unpack[ActionOptions]) -> _MakesAction: ...
+def action(fn: Any = None, /, **given: Unpack[ActionOptions]) -> Any:
+    """A step with a side effect. It stops at a gate, and is never repeated silently."""
+    _known(given, ActionOptions, "action")
+    if fn is None:
+        return lambda fn: action(fn, **given)
+    options.function(fn, "action")
+    if not isinstance(idempotent := given.get("idempotent", False), bool):
+        raise Invalid(f"must be True or False, not {idempotent!r}.", field="idempotent")
+    common, by_name = _attempts(fn, given), options.parameters(fn)
+    title, category = given.get("title"), given.get("category")
+    return register.add(
+        Action(
+            **common,
+            title=options.title(title, fn) if title else titles.default(common["name"]),
+            category=options.name(category, "category") if category else "",
+            undo=options.callback(given.get("undo"), "undo", "result", **by_name),
+            idempotent=idempotent,
+            parameters=tuple(by_name),
+            reconcile=options.callback(given.get("reconcile"), "reconcile", **by_name),
+            relies_on=options.perishable(given.get("relies_on") or ()),
+        )
+    )
+
+
+def _known(given: Any, allowed: type, decorator: str) -> None:
+    if unknown := sorted(given.keys() - allowed.__annotations__.keys()):
+        raise TypeError(f"@{decorator} has no option {unknown[0]!r}. It has: {', '.join(allowed.__annotations__)}.")
+
+
+def _name(fn: Callable[..., Any], chosen: str | None) -> str:
+    return options.name(getattr(fn, "__name__", None) if chosen is None else chosen, "name")
+
+
+def _attempts(fn: Callable[..., Any], given: _AttemptOptions) -> dict[str, Any]:
+    return {
+        "function": fn,
+        "name": _name(fn, given.get("name")),
+        "retries": options.count(given.get("retries", 0), "retries", least=0),
+        "backoff": parse_duration(given.get("backoff", 1), field="backoff"),
+        "timeout": options.limit(given.get("timeout"), "timeout"),
+        "labels": options.labels(given.get("sensitive")),
+    }

@@ -1,0 +1,107 @@
+"""The calls that a workflow's body makes besides steps and actions."""
+
+import uuid as uuids
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Any, Generic, overload
+
+from holdshort.runs.durations import parse_duration
+from holdshort.runs.refusals import Invalid
+from holdshort.runs.sdk import context, options
+from holdshort.runs.sdk.definitions import Definition, P, T
+from holdshort.runs.sdk.outcomes import Decision, Duration, Skipped, UsageError
+from holdshort.runs.tuning import tuning
+from holdshort.runs.vocabulary import StepKind
+
+
+@dataclass(frozen=True)
+class Handle(Generic[T]):
+    """A child run. `id` is its run id."""
+
+    id: str
+
+
+Handle.__module__ = "holdshort"  # it may be stored in a journal
+
+
+def now() -> datetime:
+    """The time in UTC, the same on every replay."""
+    engine = context.engine()
+    moment: datetime = engine.builtin(StepKind.VALUE, "now", engine.now, {}) if engine else datetime.now(UTC)
+    return moment
+
+
+def uuid() -> uuids.UUID:
+    """A random UUID, the same on every replay."""
+    engine = context.engine()
+    drawn: uuids.UUID = engine.builtin(StepKind.VALUE, "uuid", uuids.uuid4, {}) if engine else uuids.uuid4()
+    return drawn
+
+
+def patched(name: str) -> bool:
+    """True, except for runs that passed this place on older code."""
+    return context.body("hs.patched").patched(options.name(name, "name"))
+
+
+def last_decision() -> Decision | None:
+    """How the last durable call's gate was settled, or None if it met no gate."""
+    return context.body("hs.last_decision").last_decision()
+
+
+@overload
+def ask(prompt: str) -> str | Skipped: ...
+@overload
+def ask(prompt: str, answer: type[T]) -> T | Skipped: ...
+@overload
+def ask(prompt: str, answer: Any) -> Any: ...
+def ask(prompt: str, answer: Any = str) -> Any:
+    """Ask an operator. `answer` is the annotation that the form is made from, and that the answer will fit."""
+    if not isinstance(prompt, str) or not prompt.strip():
+        raise Invalid("must be the question, as text.", field="prompt")
+    return context.body("hs.ask").ask(prompt, answer)
+
+
+def sleep(duration: Duration) -> None:
+    """Wait without a worker."""
+    context.body("hs.sleep").sleep(parse_duration(duration, field="duration"))
+
+
+def wait_for(name: str, timeout: Duration | None = None) -> Any:
+    """The value of the next event of this name, even one sent early. Raises TimeoutError if none comes."""
+    return context.body("hs.wait_for").wait_for(options.name(name, "name"), options.duration(timeout, "timeout"))
+
+
+def undo(reason: str) -> list[str]:
+    """Compensate this run's side effects, newest first. Returns the titles of those that still stand."""
+    return context.body("hs.undo").undo(str(reason))
+
+
+def spawn(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Handle[T]:
+    """Start a workflow, step or action as a child run."""
+    (child,) = context.body("hs.spawn").spawn(_target(fn), [(args, kwargs)], None)
+    return Handle(child)
+
+
+def gather(handles: Iterable[Handle[T]]) -> list[T]:
+    """Wait for all these children. Raises StepFailed if any failed or was aborted."""
+    engine, listed = context.body("hs.gather"), list(handles)
+    if not all(isinstance(handle, Handle) for handle in listed):
+        raise UsageError("hs.gather takes a list of what hs.spawn returned.")
+    return engine.gather([handle.id for handle in listed])
+
+
+def map(fn: Callable[[Any], T], items: Iterable[Any], concurrency: int | None = None) -> list[T]:
+    """Call `fn(item)` in a child run for each item, at most `concurrency` unfinished at a time."""
+    engine = context.body("hs.map")
+    at_once = None if concurrency is None else options.count(concurrency, "concurrency", least=1)
+    # One past the limit is enough to refuse, so that an endless iterator is refused too.
+    calls: list[context.Arguments] = [((item,), {}) for item in islice(items, tuning().max_children + 1)]
+    return engine.gather(engine.spawn(_target(fn), calls, at_once))
+
+
+def _target(fn: object) -> Definition:
+    if not isinstance(fn, Definition):
+        raise UsageError(f"A child run needs a @workflow, @step or @action, and {fn!r} is none. Decorate it.")
+    return fn

@@ -1,0 +1,72 @@
+"""`hs.memory`. Inside a step, reads are recorded and writes commit with the step's result.
+
+In a workflow's body each call is a step of its own. Outside a run, memory is empty and keeps nothing.
+"""
+
+from typing import Any
+
+from holdshort.runs.fold.memory import Memory, check_key
+from holdshort.runs.payloads import Write
+from holdshort.runs.sdk import context, options
+from holdshort.runs.sdk.outcomes import MemoryEntry
+from holdshort.runs.search import Index
+from holdshort.runs.values import decode, encode
+from holdshort.runs.vocabulary import MemoryKind, StepKind
+
+__all__ = ["get", "put", "search"]
+
+
+def put(key: str, value: Any, sensitive: options.Labels = None) -> None:
+    """Write a fact."""
+    check_key(key, field="key")
+    if engine := context.engine():
+        engine.builtin(StepKind.MEMORY, "memory.put", lambda: put(key, value, sensitive), {"key": key})
+    elif here := context.inside():
+        here.writes[key] = Write(key=key, value=encode(value, path=f"memory[{key!r}]"))
+        if labels := options.labels(sensitive):
+            here.writes[key]["labels"] = list(labels)
+
+
+def get(key: str, default: Any = None) -> Any:
+    if engine := context.engine():
+        found = engine.builtin(StepKind.MEMORY, "memory.get", lambda: _found(key), {"key": key})
+    else:
+        found = _found(key)
+    return found[0] if found else default
+
+
+def search(query: str, limit: int = 5, *, kind: str | None = None) -> list[MemoryEntry]:
+    """The entries that match best: facts, instructions, observations, episodes and decisions, or one kind."""
+    options.count(limit, "limit", least=0)
+    wanted = None if kind is None else MemoryKind(kind)
+    if engine := context.engine():
+        shown = {"query": query}
+        return list(engine.builtin(StepKind.MEMORY, "memory.search", lambda: search(query, limit, kind=kind), shown))
+    here = context.inside()
+    if here is None or here.recall is None:
+        return []
+    unsaved = [Memory("", w["key"], MemoryKind.FACT, w["value"], "", None, 0) for w in here.writes.values()]
+    found = here.recall.search(query, limit, lambda m: wanted in (None, m.kind) and m.key not in here.writes)
+    if unsaved and wanted in (None, MemoryKind.FACT):
+        # The step's own writes are not in the run's index yet: rank them together with what that found.
+        merged = Index()
+        merged.add([*reversed(found), *unsaved])
+        found = merged.search(query, limit=limit)
+    return [MemoryEntry(memory.key, str(memory.kind), _read(here, memory)) for memory in found]
+
+
+def _found(key: str) -> list[Any]:
+    """The value in a list, or an empty list, so that a default never has to be stored."""
+    here = context.inside()
+    if here and key in here.writes:
+        here.labels.update(here.writes[key].get("labels", ()))
+        return [decode(here.writes[key]["value"])]
+    memory = here.recall.get(key) if here and here.recall else None
+    return [_read(here, memory)] if here and memory else []
+
+
+def _read(here: context.Inside, memory: Memory) -> Any:
+    if memory.id:
+        here.reads[memory.id] = None
+    here.labels.update(memory.labels)
+    return decode(memory.value)

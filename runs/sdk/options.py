@@ -1,0 +1,94 @@
+"""Checks of the decorators' options, made when a function is defined."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterable
+from datetime import timedelta
+from typing import Any
+
+from holdshort.runs import titles
+from holdshort.runs.durations import parse_duration
+from holdshort.runs.refusals import Invalid
+from holdshort.runs.sdk.definitions import Step
+from holdshort.runs.sdk.outcomes import Duration
+
+Labels = bool | str | Iterable[str] | None
+Steps = Step[..., Any] | str | Iterable[Step[..., Any] | str]
+
+_NAME = re.compile(r"\w(?:[\w.: -]{0,98}\w)?")
+
+
+def function(fn: object, decorator: str) -> None:
+    if not callable(fn):
+        raise TypeError(f"@{decorator} takes a function, not {fn!r}. Give options by keyword: @{decorator}(name=...).")
+    if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+        raise TypeError(f"@{decorator} cannot take the generator {getattr(fn, '__name__', fn)}. Return a list instead.")
+
+
+def name(text: object, option: str) -> str:
+    if not isinstance(text, str) or not _NAME.fullmatch(text):
+        raise Invalid(f"must be up to 100 letters, digits, spaces and _ . : -, not {text!r}.", field=option)
+    return text
+
+
+def count(number: object, option: str, *, least: int) -> int:
+    if type(number) is not int or number < least:
+        raise Invalid(f"must be a whole number, at least {least}, not {number!r}.", field=option)
+    return number
+
+
+def duration(value: Duration | None, option: str) -> timedelta | None:
+    return None if value is None else parse_duration(value, field=option)
+
+
+def limit(value: Duration | None, option: str) -> timedelta | None:
+    if (parsed := duration(value, option)) is not None and not parsed:
+        raise Invalid("must be longer than zero. Leave it out for no limit.", field=option)
+    return parsed
+
+
+def callback(fn: Callable[..., Any] | None, option: str, /, *args: str, **kwargs: str) -> Callable[..., Any] | None:
+    """A function that the engine will call with arguments like these."""
+    if fn is None:
+        return None
+    if not callable(fn):
+        raise Invalid(f"must be a function, not {fn!r}.", field=option)
+    try:
+        signature = inspect.signature(fn)
+    except ValueError:  # some built-in functions have none
+        return fn
+    try:
+        signature.bind(*args, **kwargs) if args or kwargs else None
+    except TypeError as error:
+        called = ", ".join([*args, *(f"{key}=..." for key in kwargs)])
+        raise Invalid(f"is called as {option}({called}), but: {error}.", field=option) from None
+    return fn
+
+
+def parameters(fn: Callable[..., Any]) -> dict[str, str]:
+    """The names by which `undo` and `reconcile` are handed an action's arguments."""
+    return {p.name: p.name for p in inspect.signature(fn).parameters.values() if p.kind != p.VAR_KEYWORD}
+
+
+def labels(sensitive: Labels) -> tuple[str, ...]:
+    if not sensitive or sensitive is True:
+        return ("sensitive",) if sensitive else ()
+    return tuple(name(label, "sensitive") for label in ([sensitive] if isinstance(sensitive, str) else sensitive))
+
+
+def title(template: str, fn: Callable[..., Any]) -> str:
+    try:
+        unknown = titles.unknown_fields(template, inspect.signature(fn).parameters)
+    except (TypeError, ValueError) as error:
+        raise Invalid(f"is not a template such as 'Refund {{amount}}': {error}.", field="title") from None
+    if unknown:
+        raise Invalid(f"names {{{unknown[0]}}}, which is not a parameter of {fn.__name__}.", field="title")
+    return template
+
+
+def perishable(steps: Steps) -> tuple[str, ...]:
+    listed = [steps] if isinstance(steps, Step | str) or not isinstance(steps, Iterable) else list(steps)
+    for step in listed:
+        if not isinstance(step, str) and getattr(step, "fresh_for", None) is None:
+            raise Invalid(f"takes steps that declare fresh_for, and {step!r} is not one.", field="relies_on")
+    return tuple(step if isinstance(step, str) else step.name for step in listed)

@@ -1,0 +1,96 @@
+"""What durable calls raise and return besides their results."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Literal
+
+from holdshort.runs.durations import parse_duration, spell
+
+Duration = timedelta | float | str
+
+
+class NotDone(Exception):
+    """Raised by an action: it failed, and certainly had no effect."""
+
+
+class RetryAfter(Exception):
+    """Raised by a step that met a rate limit. The run waits without a worker, and no attempt is spent."""
+
+    def __init__(self, duration: Duration) -> None:
+        self.duration = parse_duration(duration, field="duration")
+        super().__init__(f"Asked to wait {spell(self.duration)}.")
+
+
+class StepFailed(Exception):
+    """Raised in the workflow when a step's attempts are spent. `step` is its name, `number` its place."""
+
+    def __init__(self, step: str, error_type: str, message: str, number: int = 0) -> None:
+        super().__init__(step, error_type, message, number)
+        self.step = step
+        self.error_type = error_type
+        self.message = message
+        self.number = number
+
+    def __str__(self) -> str:
+        return f"Step {self.step!r} failed with {self.error_type}: {self.message}"
+
+
+class InvalidArguments(ValueError):
+    """Raised in the workflow, before any gate, when an action's arguments don't fit its annotations."""
+
+    def __init__(self, message: str, number: int = 0) -> None:
+        super().__init__(message)
+        self.number = number
+
+
+class WaitTimedOut(TimeoutError):
+    """No event came in time."""
+
+    def __init__(self, message: str, number: int = 0) -> None:
+        super().__init__(message)
+        self.number = number
+
+
+class UsageError(RuntimeError):
+    """A durable call was made where it cannot work. The message says what to do instead."""
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """What a skipped action or question returns. It is falsy."""
+
+    reason: str
+    by: str
+
+    def __bool__(self) -> Literal[False]:
+        return False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision:
+    """How the last durable call's gate was settled. `arguments` are those that ran."""
+
+    verdict: str
+    by: str
+    reason: str
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """Which attempt this is, from 1, and what `verify` said against the one before."""
+
+    number: int
+    complaint: str | None = None
+
+
+@dataclass(frozen=True)
+class MemoryEntry:
+    key: str
+    kind: str
+    value: Any
+
+
+# These may be stored in a journal, so they go by their public names.
+for _stored in (Skipped, Decision, Attempt, MemoryEntry):
+    _stored.__module__ = "holdshort"

@@ -1,0 +1,66 @@
+"""A run that keeps losing its worker goes on alone in a subprocess. If it dies there, only it fails."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+
+from holdshort.runs import database, journal
+from holdshort.runs import payloads as p
+from holdshort.runs.engine.claim import Claim, ClaimLost
+from holdshort.runs.engine.execution import Execution
+from holdshort.runs.engine.host import Host
+from holdshort.runs.engine.running import execute
+from holdshort.runs.operations import ending
+from holdshort.runs.transitions import Transition
+
+RESCUES = 2
+"""How often a run may be rescued without progress before it is isolated."""
+
+
+def supervise(claim: Claim, command: Sequence[str], host: Host) -> None:
+    """`command` loads the users' code and calls `run_alone`, which works under this worker's claim."""
+    arguments = [*command, "--", claim.history.run, host.id, claim.token]
+    # Its own session keeps a terminal's Ctrl-C from it: its worker decides when it stops.
+    with subprocess.Popen(arguments, stdin=subprocess.PIPE, start_new_session=True) as process:
+        while process.poll() is None:
+            try:
+                process.wait(0.2)
+            except subprocess.TimeoutExpired:
+                if host.stopping:
+                    process.send_signal(signal.SIGUSR1)
+    code = process.returncode
+    how = (
+        f"was killed by {signal.strsignal(-code) or -code} (signal {-code})" if code < 0 else f"exited with code {code}"
+    )
+
+    def fail(tx: Transition) -> None:
+        if host.stopping or tx.life.abort:
+            tx.append(p.Released(why="shutdown" if host.stopping else "abort"), actor=claim.actor)
+            return
+        step = claim.history.next_step
+        message = (
+            f"The run lost its worker {RESCUES} times without progress, so it ran alone. That process {how} "
+            f"at step {step}. Look there for a crash, an exit or too much memory."
+        )
+        ending.end(tx, p.Failed(error=p.Error(type="WorkerKilled", message=message, step=step)), actor=claim.actor)
+
+    with suppress(ClaimLost):  # the run ended or parked by itself
+        claim.change(fail)
+
+
+def run_alone(run_id: str, host: Host, token: str) -> None:
+    signal.signal(signal.SIGUSR1, lambda *_: setattr(host, "stopping", True))
+    threading.Thread(target=_die_with_worker, daemon=True).start()
+    claim = Claim(database.persist(lambda: journal.history(run_id)), host.id, token)
+    if claim.held:
+        execute(Execution(claim, host))
+
+
+def _die_with_worker() -> None:
+    while os.read(sys.stdin.fileno(), 1):
+        pass
+    os._exit(1)

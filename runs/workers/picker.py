@@ -1,0 +1,46 @@
+"""Finds queued runs in the database, and applies the Celery task to them on threads of this process.
+
+Embedded, this is how all work starts. In a cluster it only takes runs that have waited a while although
+this worker has a free thread: their wake-ups were lost, or the broker is down.
+"""
+
+import queue
+import threading
+from datetime import timedelta
+
+from holdshort.runs.clock import clock
+from holdshort.runs.workers import sweeper, tasks
+from holdshort.runs.workers.worker import Worker
+
+
+class Picker:
+    def __init__(self, worker: Worker, *, after: timedelta = timedelta()) -> None:
+        self._worker, self._after = worker, after
+        self._picked: set[str] = set()
+        self._todo: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._threads = 0
+        self.loop = sweeper.Loop("picker", [self._pick])
+
+    def _pick(self) -> bool:
+        worker, picked = self._worker, self._picked.copy()
+        free = worker.concurrency - max(worker.busy, len(picked))
+        if free <= 0 or worker.stopping:
+            return False
+        due = worker.queued().exclude(id__in=picked)
+        if self._after:
+            due = due.filter(queued_at__lte=clock.now() - self._after)
+        for run_id in due.values_list("id", flat=True)[:free]:
+            self._picked.add(run_id)
+            if self._threads < len(self._picked):
+                # Unlike those of an executor, these threads don't keep a stopping process alive.
+                threading.Thread(target=self._work, name="holdshort-run", daemon=True).start()
+                self._threads += 1
+            self._todo.put(run_id)
+        return False
+
+    def _work(self) -> None:
+        while True:
+            run_id = self._todo.get()
+            tasks.advance.apply((run_id,))
+            self._picked.discard(run_id)
+            self.loop.nudge()

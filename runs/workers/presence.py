@@ -1,0 +1,53 @@
+"""Which workers are alive, and which workflows they can take."""
+
+import fcntl
+from datetime import timedelta
+from pathlib import Path
+from typing import IO
+
+from django.db.models import QuerySet
+
+from holdshort.runs import database
+from holdshort.runs.models import WorkerProcess
+from holdshort.runs.tuning import tuning
+
+
+def alive() -> QuerySet[WorkerProcess]:
+    return WorkerProcess.objects.filter(beat_at__gt=database.now() - timedelta(seconds=tuning().lease_seconds))
+
+
+def served() -> set[str]:
+    """The workflows that some live worker can take."""
+    return {name for names in alive().values_list("workflows", flat=True) for name in names}
+
+
+def hold_lock(worker: str) -> IO[str] | None:
+    """With SQLite all workers share a machine, where a file lock tells of a death at once, not after a lease."""
+    if path := _lock_file(worker):
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        lock = path.open("w")
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return lock
+    return None
+
+
+def known_dead(worker: str) -> bool:
+    if path := _lock_file(worker):
+        try:
+            with path.open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                return True
+        except OSError:
+            pass
+    return False
+
+
+def forget(worker: str) -> None:
+    WorkerProcess.objects.filter(id=worker).delete()
+    if path := _lock_file(worker):
+        path.unlink(missing_ok=True)
+
+
+def _lock_file(worker: str) -> Path | None:
+    file = database.sqlite_file()
+    return file and file.parent / "workers" / f"{worker}.lock"

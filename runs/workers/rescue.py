@@ -1,0 +1,70 @@
+"""Taking runs back from workers that have gone silent."""
+
+import logging
+import time
+from datetime import timedelta
+
+from holdshort.runs import database
+from holdshort.runs import payloads as p
+from holdshort.runs.clock import clock
+from holdshort.runs.models import Run, WorkerProcess
+from holdshort.runs.operations.ending import honour_abort
+from holdshort.runs.transitions import transition
+from holdshort.runs.tuning import tuning
+from holdshort.runs.vocabulary import SYSTEM
+from holdshort.runs.workers import presence, sweeper
+
+logger = logging.getLogger(__name__)
+
+_LISTED_FOR = timedelta(minutes=10)  # a lost worker stays on the workers page this long
+
+
+class Rescuer:
+    def __init__(self) -> None:
+        self._not_before = 0.0
+        self._last_round: float | None = None
+
+    def after_outage(self) -> None:
+        """Workers could not renew their leases either, so each gets a whole lease to report back."""
+        self._not_before = time.monotonic() + tuning().lease_seconds
+
+    def __call__(self) -> bool:
+        lease = timedelta(seconds=tuning().lease_seconds)
+        # Holders first: a worker's row is there before its first claim, so none is mistaken for lost.
+        held = list(Run.objects.filter(worker__gt="").values_list("id", "worker", "lifecycle"))
+        now, _ = clock.sync()
+        up_since = database.up_since()
+        beats = dict(WorkerProcess.objects.values_list("id", "beat_at"))
+        if self._last_round and time.monotonic() - self._last_round > max(
+            lease.total_seconds() / 2, 4 * sweeper.INTERVAL
+        ):
+            self.after_outage()  # no error was seen, but the database, or this machine, stood still
+        patient = time.monotonic() < self._not_before or bool(up_since and now - up_since < lease)
+
+        dead = {worker for worker in beats if presence.known_dead(worker)}
+        for run_id, worker, life in held:
+            if worker in dead or (not patient and (worker not in beats or now - beats[worker] > lease)):
+                rescue(run_id, life["claim"])
+        for worker in dead | {
+            worker for worker, beat in beats.items() if not patient and now - beat > lease + _LISTED_FOR
+        }:
+            presence.forget(worker)
+        self._last_round = time.monotonic()
+        return False
+
+
+def rescue(run_id: str, claim: str) -> None:
+    """Queue the run again, unless it has changed hands since that claim was seen."""
+    with transition(run_id) as tx:
+        if tx.life.claim == claim:
+            logger.warning("Rescuing run %s from worker %s.", run_id, tx.life.worker)
+            tx.append(p.Rescued(worker=tx.life.worker), actor=SYSTEM)
+            honour_abort(tx)
+
+
+def start_sweeping() -> list[sweeper.Loop]:
+    rescuer = Rescuer()
+    return [
+        sweeper.Loop("rescuer", [rescuer], on_outage=rescuer.after_outage).start(),
+        sweeper.Loop("sweeper", sweeper.jobs).start(),
+    ]

@@ -1,0 +1,80 @@
+"""The loop that every server and worker runs. Each job is safe to run in many processes at once."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterable
+from datetime import datetime
+
+from holdshort.runs import database
+
+logger = logging.getLogger(__name__)
+
+Job = Callable[[], bool]
+"""Does a bounded piece of work, and says whether there may be more."""
+
+INTERVAL = 0.25
+
+jobs: list[Job] = []
+
+
+_timetables: list[Callable[[], datetime | None]] = []
+
+
+def register(job: Job, *, due: Callable[[], datetime | None] | None = None) -> None:
+    """`due` says when the job will next have work, so that a test's clock can stop there."""
+    jobs.append(job)
+    if due:
+        _timetables.append(due)
+
+
+def next_due() -> datetime | None:
+    return min(filter(None, (due() for due in _timetables)), default=None)
+
+
+class Loop:
+    """Runs jobs on a thread of their own, so that slow ones elsewhere never hold them up."""
+
+    def __init__(
+        self,
+        name: str,
+        jobs: Iterable[Job],
+        *,
+        interval: float = INTERVAL,
+        on_outage: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._jobs, self._interval, self._on_outage = list(jobs), interval, on_outage
+        self._nudged, self._stopped, self._down = threading.Event(), False, False
+        self._thread = threading.Thread(target=self._run, name=f"holdshort-{name}", daemon=True)
+
+    def start(self) -> "Loop":
+        self._thread.start()
+        return self
+
+    def nudge(self) -> None:
+        self._nudged.set()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self.nudge()
+        self._thread.join(timeout=2)
+
+    def _run(self) -> None:
+        while not self._stopped:
+            self._nudged.clear()
+            if not any([self._do(job) for job in self._jobs]):  # noqa: C419 - every job gets its turn
+                self._nudged.wait(self._interval)
+        database.disconnect()
+
+    def _do(self, job: Job) -> bool:
+        try:
+            more, self._down = job(), False
+            return more
+        except database.UNAVAILABLE as error:
+            if not self._down:
+                logger.warning("The database cannot be used (%s). Trying again.", database.explain(error))
+            self._down = True
+            self._on_outage()
+            database.recover()
+        except Exception:
+            logger.exception("The job %s failed.", getattr(job, "__qualname__", job))
+        return False

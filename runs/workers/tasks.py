@@ -1,0 +1,39 @@
+"""The one Celery task. Its message says only that a run may be worth a look."""
+
+from collections.abc import Callable
+
+from celery import Celery
+
+app = Celery("holdshort", set_as_current=False, fixups=[])
+app.conf.update(
+    task_ignore_result=True,
+    # A late acknowledgement would run long tasks twice. The journal, not the broker, sees a run through.
+    task_acks_late=False,
+    worker_prefetch_multiplier=1,
+    worker_disable_prefetch=True,
+    worker_enable_remote_control=False,
+    worker_hijack_root_logger=False,
+    task_publish_retry=False,
+    broker_connection_retry_on_startup=True,
+    broker_connection_max_retries=None,
+    broker_channel_error_retry=True,
+    broker_connection_timeout=2,
+    broker_transport_options={"socket_timeout": 2, "socket_connect_timeout": 2, "priority_steps": [0, 5]},
+)
+
+handlers: list[Callable[[str], None]] = []
+"""This process's worker, once it has one."""
+
+
+@app.task(name="holdshort.advance")
+def advance(run_id: str) -> None:
+    handlers[-1](run_id)
+
+
+def queue_of(workflow: str) -> str:
+    """Each workflow has a broker queue, so that a run goes only to workers that have its code."""
+    return f"holdshort.{workflow}"
+
+
+def send(run_id: str, workflow: str, urgent: bool) -> None:
+    advance.apply_async((run_id,), queue=queue_of(workflow), priority=0 if urgent else 5, retry=False)

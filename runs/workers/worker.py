@@ -1,0 +1,172 @@
+"""A worker process: its threads' claims, its heartbeat, and its orderly end."""
+
+import logging
+import os
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import QuerySet
+
+from holdshort.runs import database
+from holdshort.runs import payloads as p
+from holdshort.runs.engine import claiming
+from holdshort.runs.engine.execution import Execution
+from holdshort.runs.engine.host import Host
+from holdshort.runs.engine.running import execute
+from holdshort.runs.entries import stamp
+from holdshort.runs.hints import hints
+from holdshort.runs.models import Run, WorkerProcess
+from holdshort.runs.operations.ending import honour_abort
+from holdshort.runs.sdk.definitions import Workflow
+from holdshort.runs.transitions import transition
+from holdshort.runs.tuning import tuning
+from holdshort.runs.values import Json
+from holdshort.runs.vocabulary import StepKind
+from holdshort.runs.workers import isolation, presence, rescue, sweeper, tasks
+
+logger = logging.getLogger(__name__)
+
+
+class Worker(Host):
+    def __init__(
+        self,
+        workflows: Mapping[str, Workflow[..., Any]],
+        *,
+        concurrency: int,
+        isolate: Sequence[str],
+        only_tree: str | None = None,
+    ) -> None:
+        """`isolate` is the command that runs one run alone. With `only_tree`, it takes no other runs."""
+        super().__init__(
+            f"{socket.gethostname().partition('.')[0][:40]}-{os.getpid()}-{secrets.token_hex(2)}", workflows
+        )
+        self.concurrency = concurrency
+        self._isolate, self._only_tree = isolate, only_tree
+        self._slots = threading.BoundedSemaphore(concurrency)
+        self._claims: dict[str, Execution | None] = {}  # by token, from before the claim until after its end
+        self._heart = sweeper.Loop("heartbeat", [self._beat], interval=tuning().lease_seconds / 5)
+
+    def start(self) -> None:
+        self._lock = presence.hold_lock(self.id)
+        self._started_at = database.now()
+        self._beat()
+        self._heart.start()
+        tasks.handlers.append(self.advance)
+
+    @property
+    def busy(self) -> int:
+        return len(self._claims)
+
+    def advance(self, run_id: str) -> None:
+        """Claim the run, replay it, and run new steps until it ends or must wait."""
+        token = secrets.token_hex(6)
+        with self._slots:
+            self._claims[token] = None
+            try:
+                claim = None if self.stopping else claiming.take(run_id, self, token)
+                if claim is None:
+                    return
+                if claim.history.life.rescues >= isolation.RESCUES:
+                    isolation.supervise(claim, self._isolate, self)
+                    hints.changed(run_id)
+                else:
+                    self._claims[token] = x = Execution(claim, self)
+                    execute(x)
+            except BaseException:
+                logger.exception("Run %s was dropped by its thread, and will be rescued.", run_id)
+                database.recover()
+                return
+            finally:
+                del self._claims[token]
+        self._pass_on_slot(claim.history.started.workflow)
+
+    def queued(self) -> QuerySet[Run]:
+        """The runs that this worker could take now, in the order in which it should."""
+        runs = Run.objects.filter(queued_at__isnull=False, route__in=self.workflows).order_by("-urgent", "queued_at")
+        for name, workflow in self.workflows.items():
+            if workflow.concurrency and claiming.executing(name) >= workflow.concurrency:
+                runs = runs.exclude(route=name, kind="workflow")
+        return runs.filter(root=self._only_tree) if self._only_tree else runs
+
+    def crowded(self) -> bool:
+        def others_wait() -> bool:
+            if self.busy >= self.concurrency and self.queued().exists():
+                return True
+            full = [n for n, w in self.workflows.items() if w.concurrency and claiming.executing(n) >= w.concurrency]
+            return Run.objects.filter(queued_at__isnull=False, route__in=full, kind="workflow").exists()
+
+        return database.persist(others_wait)
+
+    def stop(self, impatient: threading.Event) -> None:
+        """Hand each run back as its step in flight is recorded, or when waiting for that has gone on too long."""
+        self.stopping, began = True, time.monotonic()
+        # To cut off a plain step only wastes its work, but to cut off an action leaves it in doubt.
+        patience = {
+            False: min(tuning().lease_seconds / 2, tuning().shutdown_seconds),
+            True: tuning().shutdown_seconds,
+        }
+        handed_back: set[str] = set()
+        while left := {token: x for token, x in self._claims.copy().items() if token not in handed_back}:
+            waited = time.monotonic() - began
+            for token, x in left.items():
+                doing = x and x.doing
+                acting = x is None or bool(x.history.undo or (doing and doing[2] == StepKind.ACTION))
+                if impatient.is_set() or waited > patience[acting]:
+                    handed_back.add(token)
+                    with suppress(*database.UNAVAILABLE):  # its lease will run out instead
+                        self._hand_back(token)
+            time.sleep(0.02)
+        self._heart.stop()
+        with suppress(*database.UNAVAILABLE):
+            presence.forget(self.id)
+
+    def _hand_back(self, token: str) -> None:
+        for run_id, claim in self._held():
+            if claim == token:
+                with transition(run_id) as tx:
+                    if tx.life.claim == token:
+                        tx.append(p.Released(why="shutdown"), actor=f"worker:{self.id}")
+                        honour_abort(tx)
+
+    def _held(self) -> list[tuple[str, str]]:
+        held = Run.objects.filter(worker__gt="", worker=self.id).values_list("id", "lifecycle")
+        return [(run_id, life["claim"]) for run_id, life in held]
+
+    def _pass_on_slot(self, name: str) -> None:
+        """Wake-ups that found a workflow at its limit were dropped, so its next run needs a new one."""
+        if name in self.workflows and self.workflows[name].concurrency:
+            with suppress(*database.UNAVAILABLE):
+                for run_id in self.queued().filter(route=name, kind="workflow").values_list("id", flat=True)[:1]:
+                    hints.wake(run_id, name, True)
+
+    def _beat(self) -> bool:
+        now, doing = database.now(), dict[str, Json]()
+        for x in filter(None, self._claims.copy().values()):
+            if call := x.doing:
+                since = now - timedelta(seconds=time.monotonic() - call[3])
+                doing[x.history.run] = {"step": call[0], "name": call[1], "since": stamp(since)}
+        with database.atomic():
+            if not WorkerProcess.objects.filter(id=self.id).update(beat_at=now, doing=doing):
+                WorkerProcess.objects.create(
+                    id=self.id,
+                    host=socket.gethostname(),
+                    pid=os.getpid(),
+                    workflows=[] if self._only_tree else sorted(self.workflows),
+                    concurrency=self.concurrency,
+                    started_at=self._started_at,
+                    beat_at=now,
+                    doing=doing,
+                )
+        for run_id in doing:
+            hints.changed(run_id)
+        # A task that ended without releasing its run has lost it, though this process lives.
+        for run_id, claim in self._held():
+            if claim not in self._claims:
+                rescue.rescue(run_id, claim)
+        return False

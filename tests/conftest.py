@@ -1,0 +1,77 @@
+"""Fixtures for all tests.
+
+`holdshort` is the fixture that users get, here run once on each database. `deployment` is the real product in
+its own processes, once in each set-up. Mark a test `only("postgres")` or `only("sqlite")` for just one.
+"""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from holdshort.hosting import setup
+from holdshort.hosting.config import Config
+from holdshort.hosting.django_settings import postgres as postgres_settings
+from tests.support.deployment import Deployment
+from tests.support.servers import Postgres, Redis
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "only(database): run on just 'sqlite' (embedded) or 'postgres' (cluster)")
+    for name in [name for name in os.environ if name.startswith("HOLDSHORT_")]:
+        del os.environ[name]
+    # Now rather than in a fixture, so that test modules can import what has tables.
+    home = tempfile.mkdtemp(prefix="holdshort-tests-")
+    config.add_cleanup(lambda: shutil.rmtree(home))
+    setup.configure(Config(home=Path(home)))
+
+
+def pytest_generate_tests(metafunc):
+    if "database" in metafunc.fixturenames:
+        only = metafunc.definition.get_closest_marker("only")
+        metafunc.parametrize("database", only.args if only else ["sqlite", "postgres"])
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """Shared by all tests of this process. One that stops or crashes a server makes its own."""
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def redis():
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres_template(postgres):
+    from holdshort.testing.databases import using
+
+    name = postgres.create_database()
+    with using(postgres_settings(postgres.url(name))):
+        setup.migrate(Config(home=Path(), database_url=postgres.url(name)))
+    return name
+
+
+@pytest.fixture
+def holdshort_database(holdshort_database, database, request):
+    if database == "sqlite":
+        yield holdshort_database
+        return
+    server = request.getfixturevalue("postgres")
+    name = server.create_database(request.getfixturevalue("postgres_template"))
+    yield postgres_settings(server.url(name))
+    server.drop_database(name)
+
+
+@pytest.fixture
+def deployment(database, tmp_path, request):
+    """Migrated, but not started: set `.apps`, then call `.start()`. Its logs are shown if the test fails."""
+    servers = {} if database == "sqlite" else {name: request.getfixturevalue(name) for name in ("postgres", "redis")}
+    with Deployment(tmp_path, **servers) as deployment:
+        yield deployment
+        print(deployment.report())
