@@ -6,6 +6,7 @@ from django.db.models import QuerySet
 
 from holdshort.approvals.access import rights
 from holdshort.approvals.access.models import User
+from holdshort.approvals.notifications import channels
 from holdshort.approvals.policies import checking, sentences
 from holdshort.approvals.policies.models import Policy
 from holdshort.approvals.policies.rules import Rule
@@ -53,6 +54,7 @@ def add(user: User, written: Json) -> Policy:
         database.serialize("policies")
         if taken := _live().filter(name=rule.name).first():
             raise Conflict(f"There is a policy “{rule.name}” already. Change it instead.", by=taken.changed_by)
+        channels.require_known(rule.notify, field="notify")
         return _save(user, rule)
 
 
@@ -68,6 +70,7 @@ def change(user: User, key: str, written: Json, *, version: int | None = None, p
         rule = checking.rule(kept | written if isinstance(written, dict) else written)
         if rule.name != policy.name:
             raise Invalid("cannot be changed, since gates and journals cite it. Add a new policy.", field="name")
+        channels.require_known(rule.notify, field="notify")
         return policy if rule.written() == policy.written else _save(user, rule)
 
 
@@ -90,6 +93,8 @@ def import_(user: User, file: Json, *, replace: bool = False, dry_run: bool = Fa
     wanted, done = _read(file), Imported()
     with database.atomic():
         database.serialize("policies")
+        for place, rule in enumerate(wanted.values()):
+            channels.require_known(rule.notify, field=dotted("policies", place, "notify"))
         existing = {policy.name: policy for policy in _live()}
         for name in existing.keys() - wanted.keys() if replace else ():
             done.deleted.append(name)

@@ -1,0 +1,1 @@
+"""Alerts: rules about what has waited too long, and the alerts that they raise."""

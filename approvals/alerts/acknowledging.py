@@ -1,0 +1,71 @@
+"""Saying "I have seen this". It ends reminders and escalation: for good, or as a snooze until some time."""
+
+from datetime import UTC, datetime
+
+from django.db.models import QuerySet
+
+from holdshort.approvals.access import rights
+from holdshort.approvals.access.models import User
+from holdshort.approvals.alerts import firing, listing, rules, sentences
+from holdshort.approvals.alerts.models import Alert, AlertStatus
+from holdshort.runs import journal
+from holdshort.runs.clock import clock
+from holdshort.runs.entries import stamp
+from holdshort.runs.operations import reasons
+from holdshort.runs.operations.pausing import require_future
+from holdshort.runs.refusals import Conflict
+from holdshort.runs.values import Json
+
+
+def acknowledge(user: User, alert_id: str, *, note: str | None = None, until: datetime | None = None) -> Alert:
+    """To do it again changes when the snooze ends."""
+    rights.require(user, rights.Right.ALERT)
+    with firing.changing():
+        alert = listing.find(user, alert_id)
+        if alert.status == AlertStatus.RESOLVED:
+            raise Conflict("This alert is resolved.", state=alert.status)
+        if alert.status == AlertStatus.ACKNOWLEDGED and alert.until == until:
+            by = alert.acknowledged_by
+            raise Conflict(f"{by} has acknowledged this alert already.", state=alert.status, by=by)
+        row = Alert.objects.filter(id=alert.id)
+        about = {"name": alert.rule_name, "alert": alert.id, "run": alert.run or None}
+        _acknowledge(user, row, f"the alert “{sentences.in_public(alert)}”", about, note, until)
+        if not alert.condition and not until:
+            firing.resolve(row)
+        return row.get()
+
+
+def acknowledge_all(
+    user: User, rule_key: str, *, note: str | None = None, until: datetime | None = None, through: int | None = None
+) -> int:
+    """A rule's firing alerts, and how many they were. `through` is the newest that the user has seen."""
+    rights.require(user, rights.Right.ALERT)
+    with firing.changing():
+        rule = rules.find(user, rule_key)
+        alerts = firing.unresolved(rule).filter(status=AlertStatus.FIRING)
+        alerts = alerts if through is None else alerts.filter(id__lte=through)
+        if not (count := alerts.count()):
+            raise Conflict(f"No alert of “{rule.name}” is firing.")
+        what = f"{count:,} alert{'s' * (count > 1)} of “{rule.name}”"
+        _acknowledge(user, alerts, what, {"name": rule.name, "count": count}, note, until)
+        return count
+
+
+def _acknowledge(
+    user: User, alerts: QuerySet[Alert], what: str, about: dict[str, Json], note: str | None, until: datetime | None
+) -> None:
+    note = reasons.checked(note, field="note")
+    if until:
+        require_future(until, field="until")
+    alerts.update(
+        status=AlertStatus.ACKNOWLEDGED,
+        acknowledged_by=user.name,
+        acknowledged_at=clock.now(),
+        note=note,
+        until=until,
+        tell_at=until,
+        escalate_at=None,
+    )
+    did = f"Snoozed {what} until {until.astimezone(UTC):%Y-%m-%d %H:%M} UTC" if until else f"Acknowledged {what}"
+    said = {"sentence": f"{did}: {note}" if note else f"{did}.", "note": note, "until": until and stamp(until)}
+    journal.record("alert_acknowledged", about | said, actor=user.name)

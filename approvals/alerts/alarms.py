@@ -1,0 +1,38 @@
+"""Alerts that need no rule. Nothing resolves one but a person's acknowledgement."""
+
+import uuid
+
+from django.db import transaction
+
+from holdshort.approvals.alerts.models import Alert, AlertStatus
+from holdshort.runs import database
+from holdshort.runs.clock import clock
+from holdshort.runs.hints import hints
+from holdshort.runs.models import Run
+from holdshort.runs.values import printable
+from holdshort.runs.vocabulary import SYSTEM
+
+
+def raise_alarm(message: str, *, run: Run | None = None, key: str = "") -> None:
+    """It joins the caller's transaction. While an alarm with this `key` is unresolved, no second one is raised.
+
+    Channels are sent the message only if it is about no run: one about a run may quote its values.
+    """
+    now = clock.now()
+    alarm = Alert(
+        subject=key or uuid.uuid4().hex,
+        run=run.id if run else "",
+        workflow=run.route if run else "",
+        message=printable(message.removesuffix("."), 1000),
+        status=AlertStatus.FIRING,
+        since=now,
+        fired_at=now,
+        tell_at=now,
+    )
+    with database.atomic():
+        Alert.objects.bulk_create([alarm], ignore_conflicts=True)
+        transaction.on_commit(lambda: hints.changed(SYSTEM))
+
+
+def alarmed(*, run: Run, message: str, **_: object) -> None:
+    raise_alarm(message, run=run)

@@ -1,0 +1,55 @@
+"""What each condition is about, as a query."""
+
+from collections.abc import Collection
+from typing import Any
+
+from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, When
+
+from holdshort.approvals.alerts.models import AlertRule, Condition
+from holdshort.approvals.gates.models import Gate
+from holdshort.runs.models import Run
+from holdshort.runs.vocabulary import GateStatus, Status, WaitsOn
+from holdshort.runs.workers import presence
+
+
+def spells(rule: AlertRule, among: Collection[str] | None = None) -> QuerySet[Any]:
+    """The runs or gates that are in the rule's condition now, however briefly; with `among`, those of these runs.
+
+    Each has `of_run`, `of_workflow`, and the moment that it `began`, from which the threshold counts.
+    """
+    found: QuerySet[Any]
+    if rule.condition == Condition.GATE_OPEN:
+        found = Gate.objects.filter(status=GateStatus.OPEN)
+        found = found.annotate(of_run=F("run_id"), of_workflow=F("workflow"), began=F("opened_at"))
+    else:
+        # A timed pause is as planned until its end.
+        began = Case(When(status=Status.PAUSED, wake_at__isnull=False, then="wake_at"), default="since")
+        found = Run.objects.filter(_runs(Condition(rule.condition)))
+        found = found.annotate(of_run=F("id"), of_workflow=F("route"), began=began)
+    if rule.workflow:
+        found = found.filter(of_workflow=rule.workflow)
+    return found if among is None else found.filter(of_run__in=among)
+
+
+def lack_of_workers(workflow: str) -> str:
+    """In words, or empty if none is lacking."""
+    served = presence.served()
+    if workflow:
+        return "" if workflow in served else f"No live worker can take {workflow}"
+    if not served:
+        return "No worker is alive"
+    waiting = Run.objects.filter(queued_at__isnull=False).exclude(route__in=served).values_list("route", flat=True)
+    return next((f"No live worker can take {route}, which has runs queued" for route in waiting[:1]), "")
+
+
+def _runs(condition: Condition) -> Q:
+    # A pause reaches every descendant, and is still only one thing to hear of.
+    with_parent = Run.objects.filter(id=OuterRef("parent"), status=Status.PAUSED, paused_by=OuterRef("paused_by"))
+    return {
+        Condition.PAUSED: Q(status=Status.WAITING, waits_on=WaitsOn.GATE)
+        | Q(status=Status.UNDOING, waits_on=WaitsOn.GATE)
+        | Q(Q(status=Status.PAUSED), ~Exists(with_parent)),
+        Condition.RUNNING: Q(worker__gt=""),
+        Condition.QUEUED: Q(queued_at__isnull=False),
+        Condition.FAILED: Q(status=Status.FAILED, set_aside=False),
+    }[condition]

@@ -1,0 +1,81 @@
+"""Raising and resolving a rule's alerts, a whole set in one statement."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
+
+from django.db import connection, transaction
+from django.db.models import Exists, F, OuterRef, QuerySet, Value
+
+from holdshort.approvals.alerts import conditions
+from holdshort.approvals.alerts.models import Alert, AlertRule, AlertStatus
+from holdshort.runs import database
+from holdshort.runs.clock import clock
+from holdshort.runs.hints import hints
+from holdshort.runs.vocabulary import SYSTEM
+
+
+@contextmanager
+def changing() -> Iterator[None]:
+    """Every change to rules and their alerts goes through here: one at a time, and open tabs hear of it."""
+    with database.atomic():
+        database.serialize("alerts")
+        yield
+        transaction.on_commit(lambda: hints.changed(SYSTEM))
+
+
+def unresolved(rule: AlertRule) -> QuerySet[Alert]:
+    return Alert.objects.filter(rule=rule, resolved_at=None)
+
+
+def unalerted(rule: AlertRule, among: Collection[str] | None = None) -> QuerySet[Any]:
+    """The rule's spells that have no alert."""
+    return conditions.spells(rule, among).filter(~Exists(unresolved(rule).filter(subject=OuterRef("id"))))
+
+
+def over(rule: AlertRule, among: Collection[str] | None = None) -> QuerySet[Alert]:
+    """The rule's alerts whose spell has ended. A run that is at its next gate is in another spell."""
+    lasting = conditions.spells(rule).filter(id=OuterRef("subject"), began=OuterRef("since"))
+    alerts = unresolved(rule) if among is None else unresolved(rule).filter(run__in=among)
+    return alerts.filter(~Exists(lasting))
+
+
+def resolve(alerts: QuerySet[Alert]) -> None:
+    alerts.update(status=AlertStatus.RESOLVED, resolved_at=clock.now(), tell_at=None, escalate_at=None, until=None)
+
+
+def fire(rule: AlertRule, spells: QuerySet[Any]) -> None:
+    """Raise an alert for each of these that is past the threshold."""
+    now = clock.now()
+    fixed = _new(rule, now) | {"rule_id": rule.id, "message": ""}
+    columns: dict[str, Any] = {
+        "subject": F("id"),
+        "run": F("of_run"),
+        "workflow": F("of_workflow"),
+        "since": F("began"),
+        **{name: Value(value) for name, value in fixed.items() if value is not None},
+    }
+    rows = spells.filter(began__lte=now - rule.after).order_by("began")
+    select, parameters = rows.values(**{f"new_{name}": part for name, part in columns.items()}).query.sql_with_params()
+    # The ORM has no INSERT … SELECT, and would hold SQLite's write lock for a second to make 10,000 objects.
+    with connection.cursor() as cursor:
+        names = ", ".join(map(connection.ops.quote_name, columns))
+        cursor.execute(f"INSERT INTO {Alert._meta.db_table} ({names}) {select} ON CONFLICT DO NOTHING", parameters)
+
+
+def fire_for_workers(rule: AlertRule, lack: str) -> None:
+    since, new = rule.unserved_since, _new(rule, clock.now())
+    alert = Alert(rule=rule, subject="", workflow=rule.workflow, message=lack, since=since, **new)
+    Alert.objects.bulk_create([alert], ignore_conflicts=True)
+
+
+def _new(rule: AlertRule, now: datetime) -> dict[str, Any]:
+    return {
+        "rule_name": rule.name,
+        "condition": str(rule.condition),
+        "status": str(AlertStatus.FIRING),
+        "fired_at": now,
+        "tell_at": now,
+        "escalate_at": now + rule.escalate_after if rule.escalate_after else None,
+    }

@@ -1,0 +1,31 @@
+"""Finding alerts."""
+
+from django.db.models import Count, QuerySet
+
+from holdshort.approvals.access import rights
+from holdshort.approvals.access.models import User
+from holdshort.approvals.alerts.models import Alert, AlertStatus
+from holdshort.runs.refusals import NotFound
+from holdshort.runs.values import printable
+
+NEWEST_FIRST = ("-id",)
+
+
+def matching(user: User, *, status: AlertStatus | None = None, rule: str = "", run: str = "") -> QuerySet[Alert]:
+    """`rule` is a rule's name."""
+    rights.require(user, rights.Right.READ)
+    wanted = {"status": status, "rule_name": rule, "run": run}
+    return Alert.objects.filter(**{name: printable(value) for name, value in wanted.items() if value})
+
+
+def find(user: User, alert_id: str) -> Alert:
+    alerts, fits = matching(user), alert_id.isascii() and alert_id.isdecimal() and len(alert_id) < 18
+    if alert := alerts.filter(id=alert_id).first() if fits else None:
+        return alert
+    raise NotFound(f"There is no alert {printable(alert_id, 200)!r}.")
+
+
+def firing_by_rule(user: User) -> dict[str, int]:
+    """How many are firing, by their rule's name. Alarms, which have none, come first."""
+    counted = matching(user, status=AlertStatus.FIRING).values_list("rule_name").annotate(count=Count("*"))
+    return dict(sorted(counted))

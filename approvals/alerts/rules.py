@@ -1,0 +1,130 @@
+"""Reading and changing alert rules. Each change is an entry in the system journal."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.db.models import F, QuerySet
+
+from holdshort.approvals.access import rights
+from holdshort.approvals.access.models import User
+from holdshort.approvals.alerts import checking, conditions, firing, sentences
+from holdshort.approvals.alerts.models import AlertRule, AlertStatus, Condition
+from holdshort.approvals.notifications import channels
+from holdshort.runs import journal
+from holdshort.runs.clock import clock
+from holdshort.runs.refusals import Conflict, Invalid, NotFound
+from holdshort.runs.values import Json, printable
+
+MAX_RULES = 100
+PREVIEWED = 10
+
+
+@dataclass(frozen=True)
+class Spell:
+    run: str
+    workflow: str
+    since: datetime
+
+
+@dataclass(frozen=True)
+class Preview:
+    sentence: str
+    count: int  # of the alerts that would fire now
+    oldest: list[Spell]  # the first few of them
+    later: int  # in the condition, and not yet past the threshold
+    lack: str = ""  # of workers, in words
+
+
+def listed(user: User) -> QuerySet[AlertRule]:
+    rights.require(user, rights.Right.READ)
+    return AlertRule.objects.order_by("name")
+
+
+def find(user: User, key: str) -> AlertRule:
+    """By id, or else by name."""
+    by_id = listed(user).filter(id=key).first() if key.isascii() and key.isdecimal() and len(key) < 18 else None
+    if rule := by_id or listed(user).filter(name=printable(key)).first():
+        return rule
+    raise NotFound(f"There is no alert rule {printable(key, 200)!r}.")
+
+
+def add(user: User, written: Mapping[str, Json]) -> AlertRule:
+    rights.require(user, rights.Right.ALERT)
+    rule = checking.rule(written)
+    with firing.changing():
+        if AlertRule.objects.count() >= MAX_RULES:
+            raise Invalid(f"There may be {MAX_RULES} alert rules. Delete one first.")
+        _save(user, rule)
+        _record(user, "alert_rule_added", "Added", rule)
+    return rule
+
+
+def change(user: User, key: str, written: Mapping[str, Json], *, partly: bool = False) -> AlertRule:
+    """`partly` keeps what isn't given. Alerts that the rule would still raise go on as they are."""
+    rights.require(user, rights.Right.ALERT)
+    with firing.changing():
+        old = find(user, key)
+        rule = checking.rule({**(old.written() if partly else {"name": old.name}), **written})
+        if rule.written() == old.written():
+            return old
+        same_watch = (rule.condition, rule.workflow) == (old.condition, old.workflow)
+        rule.id, rule.unserved_since = old.id, old.unserved_since if same_watch else None
+        _save(user, rule)
+        _carry_over(rule, old)
+        _record(user, "alert_rule_changed", "Changed", rule, before=old.written())
+    return rule
+
+
+def delete(user: User, key: str) -> None:
+    """Its alerts are resolved."""
+    rights.require(user, rights.Right.ALERT)
+    with firing.changing():
+        rule = find(user, key)
+        firing.resolve(firing.unresolved(rule))
+        _record(user, "alert_rule_deleted", "Deleted", rule)
+        rule.delete()
+
+
+def preview(user: User, written: Mapping[str, Json]) -> Preview:
+    """What the rule would raise if it were saved now. It needs no name yet."""
+    rights.require(user, rights.Right.READ)
+    rule = checking.rule({**written, "name": written.get("name") or "preview"})
+    sentence = sentences.of_rule(rule)
+    if rule.condition == Condition.NO_WORKER:
+        lack = conditions.lack_of_workers(rule.workflow)
+        return Preview(sentence, int(bool(lack)), [], 0, lack)
+    spells, cutoff = conditions.spells(rule), clock.now() - rule.after
+    due = spells.filter(began__lte=cutoff)
+    oldest = due.order_by("began").values_list("of_run", "of_workflow", "began")[:PREVIEWED]
+    return Preview(sentence, due.count(), [Spell(*row) for row in oldest], spells.filter(began__gt=cutoff).count())
+
+
+def _save(user: User, rule: AlertRule) -> None:
+    if taken := AlertRule.objects.filter(name=rule.name).exclude(id=rule.id).first():
+        raise Conflict(f"There is an alert rule “{rule.name}” already. Change it instead.", by=taken.changed_by)
+    channels.require_known(rule.notify, field="notify")
+    channels.require_known(rule.escalate_to, field="escalate.notify")
+    rule.changed_by, rule.changed_at = user.name, clock.now()
+    rule.save()
+
+
+def _carry_over(rule: AlertRule, old: AlertRule) -> None:
+    alerts, now = firing.unresolved(rule), clock.now()
+    if rule.condition != old.condition or (rule.condition == Condition.NO_WORKER and not rule.unserved_since):
+        firing.resolve(alerts)
+    firing.resolve(alerts.filter(since__gt=now - rule.after))
+    alerts.update(rule_name=rule.name)
+    loud = alerts.filter(status=AlertStatus.FIRING)
+    if set(rule.notify) - set(old.notify):  # a new channel hears of what is firing already
+        loud.update(tell_at=now)
+    elif rule.repeat != old.repeat:
+        loud.filter(told=True).update(tell_at=now + rule.repeat if rule.repeat else None)
+    if rule.escalate_after != old.escalate_after:
+        wait: timedelta | None = rule.escalate_after
+        loud.filter(escalated=False).update(escalate_at=F("fired_at") + wait if wait else None)
+
+
+def _record(user: User, kind: str, verb: str, rule: AlertRule, **more: Json) -> None:
+    sentence = f"{verb} the alert rule “{rule.name}”: {sentences.of_rule(rule)}"
+    journal.record(kind, {"name": rule.name, "sentence": sentence, "rule": rule.written(), **more}, actor=user.name)

@@ -1,0 +1,43 @@
+"""Rules and alerts in words."""
+
+from holdshort.approvals.alerts.models import Alert, AlertRule, Condition
+from holdshort.runs.durations import exactly
+
+CONDITIONS = {
+    Condition.PAUSED: "a run has been paused or held at a gate",
+    Condition.GATE_OPEN: "a gate has been open",
+    Condition.RUNNING: "a run has been running",
+    Condition.QUEUED: "a run has been queued",
+    Condition.FAILED: "a failed run has been left",
+    Condition.NO_WORKER: "there has been no worker",
+}
+
+_STATES: dict[str, str] = {
+    Condition.PAUSED: "is paused or held at a gate",
+    Condition.GATE_OPEN: "has an open gate",
+    Condition.RUNNING: "is still running",
+    Condition.QUEUED: "is still queued",
+    Condition.FAILED: "has failed",
+}
+
+
+def of_rule(rule: AlertRule) -> str:
+    scope = f", in {rule.workflow}" if rule.workflow else ""
+    told = [f"Alert when {CONDITIONS[Condition(rule.condition)]} for {exactly(rule.after)}{scope}."]
+    if rule.notify:
+        again = f", and again every {exactly(rule.repeat)}" if rule.repeat else ""
+        told.append(f"Notify {', '.join(rule.notify)}{again}.")
+    if rule.escalate_after:
+        told.append(
+            f"If nobody acknowledges it in {exactly(rule.escalate_after)}, notify {', '.join(rule.escalate_to)}."
+        )
+    return " ".join(told)
+
+
+def of_alert(alert: Alert) -> str:
+    return alert.message or f"Run {alert.run} of {alert.workflow} {_STATES[alert.condition]}"
+
+
+def in_public(alert: Alert) -> str:
+    """What may be said outside the console. An alarm about a run may quote that run's values."""
+    return f"Run {alert.run} of {alert.workflow} needs a look" if alert.message and alert.run else of_alert(alert)

@@ -1,0 +1,122 @@
+"""Judging the rules, several times a second in every process.
+
+A run's state changes only with an entry, so the watch follows the journal's end and looks again only at the runs that
+moved. Of the rest it keeps one thing for each rule: when the oldest spell without an alert began. All of this is a way
+to skip work. What is written is decided afresh under the lock, so any number of watches may run.
+"""
+
+from collections.abc import Collection
+from datetime import datetime, timedelta
+
+from django.db.models import Min
+
+from holdshort.approvals.alerts import conditions, firing
+from holdshort.approvals.alerts.models import Alert, AlertRule, Condition
+from holdshort.runs.clock import clock
+from holdshort.runs.models import JournalEntry
+from holdshort.runs.vocabulary import SYSTEM
+
+_EVERYTHING_EVERY = timedelta(seconds=15)  # the net under the shortcuts
+_WORKERS_EVERY = timedelta(seconds=0.5)
+_MAX_ENTRIES, _MAX_RUNS = 5000, 500
+
+
+class Watch:
+    def __init__(self) -> None:
+        self._seen: tuple[int, str] | None = None  # an entry's id and hash
+        self._rules: list[AlertRule] = []
+        self._oldest: dict[int, datetime | None] = {}
+        self._looked_at_all = self._looked_at_workers = datetime.fromisoformat("2000-01-01T00:00Z")
+
+    def __call__(self) -> bool:
+        try:
+            self._look(clock.now())
+        except BaseException:
+            self._seen = None  # some of what was read has not been judged
+            raise
+        return False
+
+    def _look(self, now: datetime) -> None:
+        moved = self._moved() if abs(now - self._looked_at_all) < _EVERYTHING_EVERY else None
+        if moved is None:
+            self._seen = JournalEntry.objects.order_by("-id").values_list("id", "hash").first()
+            self._rules, self._oldest, self._looked_at_all = list(AlertRule.objects.all()), {}, now
+        alerted = _rules_with_alerts(moved)
+        workers_due = moved is None or abs(now - self._looked_at_workers) >= _WORKERS_EVERY
+        for rule in self._rules:
+            if rule.condition != Condition.NO_WORKER:
+                self._judge(rule, moved, has_alerts=rule.id in alerted)
+            elif workers_due:
+                self._looked_at_workers = now
+                _judge_workers(rule.id)
+
+    def _moved(self) -> set[str] | None:
+        """The runs with new entries. None if it is simpler to look at everything, as when a rule may have changed."""
+        if self._seen is None:
+            return None
+        tail = JournalEntry.objects.filter(id__gte=self._seen[0]).order_by("id").values_list("id", "hash", "run")
+        entries = list(tail[:_MAX_ENTRIES])
+        if not entries or entries[0][:2] != self._seen or len(entries) == _MAX_ENTRIES:
+            return None
+        for id, hash, _ in entries[1:]:
+            if id != self._seen[0] + 1:
+                break  # on PostgreSQL the missing entry may yet commit, so read from here again
+            self._seen = (id, hash)
+        runs = {run for _, _, run in entries[1:]}
+        return None if SYSTEM in runs or len(runs) > _MAX_RUNS else runs
+
+    def _judge(self, rule: AlertRule, moved: Collection[str] | None, *, has_alerts: bool) -> None:
+        if has_alerts and firing.over(rule, moved).exists():
+            with firing.changing():
+                if current := _current(rule):
+                    firing.resolve(firing.over(current, moved))
+        oldest = self._oldest.get(rule.id)
+        if moved is None or moved:
+            began = firing.unalerted(rule, moved).aggregate(first=Min("began"))["first"]
+            oldest = min(filter(None, (oldest, began)), default=None)
+        if oldest and oldest + rule.after <= clock.now():
+            waiting = firing.unalerted(rule).filter(began__gte=oldest)
+            oldest = waiting.aggregate(first=Min("began"))["first"]  # it may have ended, or been seen to by another
+            if oldest and oldest + rule.after <= clock.now():
+                with firing.changing():
+                    if _current(rule):
+                        firing.fire(rule, waiting)
+                oldest = waiting.aggregate(first=Min("began"))["first"]
+        self._oldest[rule.id] = oldest
+
+
+def _current(rule: AlertRule) -> AlertRule | None:
+    """The rule, unless it has been changed since it was read. Then its entry brings the watch back to it."""
+    return AlertRule.objects.filter(id=rule.id, changed_at=rule.changed_at).first()
+
+
+def _rules_with_alerts(moved: Collection[str] | None) -> set[int | None]:
+    alerts = Alert.objects.filter(resolved_at=None)
+    if moved is not None:
+        if not moved:
+            return set()
+        alerts = alerts.filter(run__in=moved)
+    return set(alerts.values_list("rule_id", flat=True).distinct())
+
+
+def _judge_workers(rule_id: int) -> None:
+    rules = AlertRule.objects.filter(id=rule_id, condition=Condition.NO_WORKER)
+    if not (rule := rules.first()) or not _has_news(rule):
+        return
+    with firing.changing():
+        if not (rule := rules.first()):
+            return
+        lack = conditions.lack_of_workers(rule.workflow)
+        rule.unserved_since = (rule.unserved_since or clock.now()) if lack else None
+        rule.save(update_fields=["unserved_since"])
+        if rule.unserved_since is None:
+            firing.resolve(firing.unresolved(rule))
+        elif rule.unserved_since + rule.after <= clock.now():
+            firing.fire_for_workers(rule, lack)
+
+
+def _has_news(rule: AlertRule) -> bool:
+    lacking = bool(conditions.lack_of_workers(rule.workflow))
+    if not (lacking and rule.unserved_since):
+        return lacking != bool(rule.unserved_since)
+    return rule.unserved_since + rule.after <= clock.now() and not firing.unresolved(rule).exists()

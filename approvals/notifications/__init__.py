@@ -1,0 +1,1 @@
+"""Notifications: the channels that admins set up, the outbox, and its delivery."""

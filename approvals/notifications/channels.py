@@ -1,0 +1,146 @@
+"""Setting up channels. Each change is an entry in the system journal, which never learns a target or a secret."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from django.db.models import QuerySet
+
+from holdshort.approvals.access import rights
+from holdshort.approvals.access.models import User
+from holdshort.approvals.alerts.models import AlertRule
+from holdshort.approvals.notifications import outbox, senders
+from holdshort.approvals.notifications.models import Channel, ChannelKind, Delivery, DeliveryStatus
+from holdshort.approvals.notifications.senders import webhook
+from holdshort.approvals.policies.models import Policy
+from holdshort.runs import database, journal
+from holdshort.runs.clock import clock
+from holdshort.runs.refusals import Conflict, Invalid, NotFound
+from holdshort.runs.values import printable
+
+MAX_CHANNELS = 100
+
+_NAME = re.compile(r"#?\w(?:[\w.@ -]{0,98}\w)?")
+
+
+def listed(user: User) -> QuerySet[Channel]:
+    rights.require(user, rights.Right.READ)
+    return Channel.objects.order_by("name")
+
+
+def find(user: User, key: str) -> Channel:
+    """By id, or else by name."""
+    by_id = listed(user).filter(id=key).first() if key.isascii() and key.isdecimal() and len(key) < 18 else None
+    if channel := by_id or listed(user).filter(name=printable(key)).first():
+        return channel
+    raise NotFound(f"There is no channel {printable(key, 200)!r}.")
+
+
+def add(user: User, *, name: str, kind: ChannelKind, target: str) -> Channel:
+    """The caller shows a webhook's `secret` now, and never again."""
+    rights.require(user, rights.Right.ADMINISTER)
+    name = unicodedata.normalize("NFC", name.strip())
+    if not _NAME.fullmatch(name):
+        raise Invalid("must be up to 100 letters, digits, spaces and _ . @ -, such as on-call.", field="name")
+    channel = Channel(name=name, kind=kind, free_at=clock.now())
+    _aim(channel, target, user)
+    with database.atomic():
+        database.serialize("channels")
+        if taken := Channel.objects.filter(name__iexact=name).first():
+            raise Conflict(f"There is a channel “{taken.name}” already.", by=taken.changed_by)
+        if Channel.objects.count() >= MAX_CHANNELS:
+            raise Invalid(f"There may be {MAX_CHANNELS} channels. Delete one first.")
+        _abandon(name)  # written for a namesake, in the moment that it was deleted
+        channel.save()
+        _record("channel_added", channel, f"Added the {kind} channel “{name}”, to {channel.destination}.", user)
+    return channel
+
+
+def change(user: User, key: str, *, target: str) -> Channel:
+    """What is pending goes to the new target. A webhook gets a new secret, which the caller shows now."""
+    rights.require(user, rights.Right.ADMINISTER)
+    channel = find(user, key)
+    _aim(channel, target, user)
+    with database.atomic():
+        database.serialize("channels")
+        find(user, str(channel.id))
+        channel.save(update_fields=["target", "secret", "destination", "changed_by", "changed_at"])
+        _revive(channel)
+        _record("channel_changed", channel, f"Pointed the channel “{channel.name}” at {channel.destination}.", user)
+    return channel
+
+
+def delete(user: User, key: str) -> None:
+    rights.require(user, rights.Right.ADMINISTER)
+    with database.atomic():
+        database.serialize("channels")
+        channel = find(user, key)
+        if using := uses().get(channel.name):
+            raise Conflict(f"The channel “{channel.name}” is in use by {', '.join(using)}. Take it out there first.")
+        Channel.objects.filter(id=channel.id).delete()
+        _abandon(channel.name)
+        _record("channel_deleted", channel, f"Deleted the channel “{channel.name}”.", user)
+
+
+def test(user: User, key: str) -> Delivery:
+    """Send a message now, once, and give the outcome."""
+    rights.require(user, rights.Right.ADMINISTER)
+    channel = find(user, key)
+    lines = [f"{user.name} sent this to try the channel “{channel.name}”. There is nothing to do."]
+    message = outbox.Message(event="test", subject="A test from Holdshort", lines=lines, path="/settings/channels/")
+    delivery = outbox.addressed(message, channel.name)
+    _record("channel_tested", channel, f"Sent a test to the channel “{channel.name}”.", user)
+    delivery.error = senders.attempt(channel, delivery)
+    delivery.attempts, delivery.next_at, delivery.sent_at = 1, None, None if delivery.error else clock.now()
+    delivery.status = DeliveryStatus.FAILED if delivery.error else DeliveryStatus.SENT
+    with database.atomic():
+        delivery.save()
+        if not delivery.error:
+            _revive(channel)
+    return delivery
+
+
+def require_known(names: Iterable[str], *, field: str) -> None:
+    """Call it in the transaction that saves the names, before any entry: no channel can then go until it commits."""
+    if wanted := list(names):
+        database.serialize("channels")
+        known = list(Channel.objects.order_by("name").values_list("name", flat=True))
+        if unknown := [name for name in wanted if name not in known]:
+            hint = f"The channels are: {', '.join(known)}." if known else "An admin can add one under Settings."
+            raise Invalid(f"there is no channel {printable(unknown[0], 100)!r}. {hint}", field=field)
+
+
+def uses() -> dict[str, list[str]]:
+    """By a channel's name: the rules and policies that name it, in words."""
+    found: dict[str, list[str]] = {}
+    for rule in AlertRule.objects.order_by("name"):
+        for name in {*rule.notify, *rule.escalate_to}:
+            found.setdefault(name, []).append(f"the alert rule “{rule.name}”")
+    for policy in Policy.objects.filter(deleted=False).order_by("name"):
+        for name in set(policy.rule.notify):
+            found.setdefault(name, []).append(f"the policy “{policy.name}”")
+    return found
+
+
+def _aim(channel: Channel, target: str, user: User) -> None:
+    channel.target = target.strip()
+    channel.destination = senders.describe(ChannelKind(channel.kind), channel.target)
+    channel.secret = webhook.new_secret() if channel.kind == ChannelKind.WEBHOOK else ""
+    channel.changed_by, channel.changed_at = user.name, clock.now()
+
+
+def _revive(channel: Channel) -> None:
+    """There is reason to think that it works now, so its backlog need not wait out the back-off."""
+    now = clock.now()
+    Channel.objects.filter(id=channel.id, courier="").update(free_at=now, failures=0, error="")
+    outbox.pending(channel.name).filter(next_at__gt=now).update(next_at=now)
+    channel.failures, channel.error = 0, ""
+
+
+def _abandon(name: str) -> None:
+    outbox.pending(name).update(status=DeliveryStatus.FAILED, next_at=None, error="The channel was deleted.")
+
+
+def _record(kind: str, channel: Channel, sentence: str, user: User) -> None:
+    said = {"name": channel.name, "kind": str(channel.kind), "destination": channel.destination, "sentence": sentence}
+    journal.record(kind, dict(said), actor=user.name)

@@ -1,0 +1,45 @@
+"""Telling the channels of a gate's policies that it has opened, or been escalated."""
+
+from datetime import UTC
+
+from holdshort.approvals.gates import standing
+from holdshort.approvals.gates.demands import Demand
+from holdshort.approvals.gates.models import Gate
+from holdshort.approvals.notifications import outbox
+from holdshort.approvals.policies.sentences import either
+from holdshort.runs.entries import stamp
+
+
+def opened(*, gate: Gate, **_: object) -> None:
+    _tell(gate, "gate.opened", "Waiting for a decision" if gate.version == 1 else "Edited, and needs more approvals")
+
+
+def escalated(*, gate: Gate, demand: Demand, **_: object) -> None:
+    _tell(gate, "gate.escalated", f"Escalated to {either(demand['escalate_to'])}")
+
+
+def public_title(gate: Gate) -> str:
+    """What may be said of a gate outside the console. A title is filled from arguments, so a label withholds it."""
+    return f"A gate in {gate.workflow} (sensitive, so the details are left out)" if gate.labels else gate.title
+
+
+def _tell(gate: Gate, event: str, news: str) -> None:
+    channels = [name for demand in gate.demands for name in demand.get("notify", [])]
+    if not channels:
+        return
+    title = public_title(gate)
+    lines = [title, f"Run {gate.run_id} of {gate.workflow}.", *standing.needs(gate)]
+    if gate.deadline:
+        lines.append(f"Deadline: {gate.deadline.astimezone(UTC):%Y-%m-%d %H:%M} UTC.")
+    about = {
+        "id": gate.id,
+        "run": gate.run_id,
+        "workflow": gate.workflow,
+        "kind": str(gate.kind),
+        "title": title,
+        "deadline": gate.deadline and stamp(gate.deadline),
+    }
+    message = outbox.Message(
+        event=event, subject=f"{news}: {title}", lines=lines, path=f"/gates/{gate.id}/", data={"gate": about}
+    )
+    outbox.put(message, channels)

@@ -1,0 +1,62 @@
+from enum import StrEnum
+
+from django.db import models
+from django.db.models import Q
+
+from holdshort.runs.fields import JsonText
+
+
+class ChannelKind(StrEnum):
+    EMAIL = "email"
+    WEBHOOK = "webhook"
+    APPRISE = "apprise"
+
+
+class Channel(models.Model):
+    """`target` and `secret` are for the senders alone. Everything else shows `destination`."""
+
+    name = models.TextField(unique=True)
+    kind = models.TextField()
+    target = models.TextField()
+    secret = models.TextField(default="")  # signs a webhook's requests
+    destination = models.TextField()
+    changed_by = models.TextField()
+    changed_at = models.DateTimeField()
+
+    # One courier at a time serves a channel, whichever process it is in.
+    courier = models.TextField(default="")
+    free_at = models.DateTimeField()  # when that courier's lease, or the rest after a failure, ends
+    failures = models.IntegerField(default=0)  # in a row
+    error = models.TextField(default="")  # of the latest of them
+
+
+class DeliveryStatus(StrEnum):
+    PENDING = "pending"
+    SENT = "sent"
+    FAILED = "failed"
+
+
+class Delivery(models.Model):
+    """One message to one channel: the outbox while it is pending, and then the log."""
+
+    channel = models.TextField()  # a name, not a key: deleting a channel must never make a gate fail to open
+    key = models.TextField()  # the same on every attempt, so that a receiver can drop a repeat
+    event = models.TextField()
+    subject = models.TextField()
+    body = models.TextField()
+    path = models.TextField()  # of the page that it links to
+    data = JsonText()
+    created_at = models.DateTimeField()
+
+    status = models.TextField(default=DeliveryStatus.PENDING)
+    attempts = models.IntegerField(default=0)
+    next_at = models.DateTimeField(null=True)  # set while it is pending
+    sent_at = models.DateTimeField(null=True)
+    error = models.TextField(default="")
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["channel", "next_at"], condition=Q(next_at__isnull=False), name="delivery_due"),
+            models.Index(fields=["channel", "id"], name="delivery_by_channel"),
+            models.Index(fields=["created_at"], name="delivery_by_age"),
+        ]

@@ -1,0 +1,66 @@
+"""Messages waiting to be sent. One is written with the change that it tells of, so neither exists without the other."""
+
+import re
+import uuid
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from django.db.models import QuerySet
+
+from holdshort.approvals.access import rights
+from holdshort.approvals.access.models import User
+from holdshort.approvals.notifications.models import Channel, Delivery, DeliveryStatus
+from holdshort.runs.clock import clock
+from holdshort.runs.values import Json, printable
+
+NEWEST_FIRST = ("-id",)
+
+_CONTROLS = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Message:
+    """Plain text throughout. It leaves the building, so it must hold no sensitive value."""
+
+    event: str
+    subject: str
+    lines: list[str]
+    path: str
+    data: dict[str, Json] = field(default_factory=dict)
+
+
+def put(message: Message, channels: Iterable[str]) -> None:
+    """Call it inside the transaction that makes the change. Channels that no longer exist are passed over."""
+    if names := set(channels):
+        existing = Channel.objects.filter(name__in=names).values_list("name", flat=True)
+        Delivery.objects.bulk_create(addressed(message, name) for name in existing)
+
+
+def addressed(message: Message, channel: str) -> Delivery:
+    now = clock.now()
+    return Delivery(
+        channel=channel,
+        key=f"msg_{uuid.uuid4().hex}",
+        event=message.event,
+        subject=_one_line(message.subject, 200),
+        body="\n".join(_one_line(line, 1000) for line in message.lines),
+        path=message.path,
+        data=message.data,
+        created_at=now,
+        next_at=now,
+    )
+
+
+def log(user: User, *, channel: str = "", status: DeliveryStatus | None = None) -> QuerySet[Delivery]:
+    rights.require(user, rights.Right.READ)
+    wanted = {"channel": channel, "status": status}
+    return Delivery.objects.filter(**{name: printable(value) for name, value in wanted.items() if value})
+
+
+def pending(channel: str) -> QuerySet[Delivery]:
+    return Delivery.objects.filter(channel=channel, next_at__isnull=False)
+
+
+def _one_line(text: str, limit: int) -> str:
+    """So that an agent's text can start no header, and no line that passes for ours."""
+    return printable(_CONTROLS.sub(" ", text).strip(), limit)

@@ -1,0 +1,56 @@
+"""One module for each kind of channel. Each can `describe` a target without its secrets, and `send` to it.
+
+An error from a library or a destination may quote the target, so none is passed on: `failures` words them afresh.
+"""
+
+import logging
+import queue
+import threading
+
+from django.conf import settings
+
+from holdshort.approvals.notifications.models import Channel, ChannelKind, Delivery
+from holdshort.approvals.notifications.senders import failures, mail, services, webhook
+from holdshort.runs.refusals import Invalid
+
+ATTEMPT_SECONDS = 20
+MAX_TARGET = 4000
+
+_THREAD = "holdshort-sending"
+_DESCRIBE = {
+    ChannelKind.EMAIL: mail.describe,
+    ChannelKind.WEBHOOK: webhook.describe,
+    ChannelKind.APPRISE: services.describe,
+}
+_SEND = {ChannelKind.EMAIL: mail.send, ChannelKind.WEBHOOK: webhook.send, ChannelKind.APPRISE: services.send}
+
+# These log each request's address, which is often the secret itself.
+for _name in ("httpx", "urllib3.connectionpool"):
+    logging.getLogger(_name).addFilter(lambda record: record.threadName != _THREAD)
+
+
+def describe(kind: ChannelKind, target: str) -> str:
+    """Where it leads, in words that anyone may read. Refuses a target that cannot work."""
+    if not 0 < len(target) <= MAX_TARGET or not target.isprintable():
+        raise Invalid(f"must be one line of 1 to {MAX_TARGET:,} characters.", field="target")
+    return _DESCRIBE[kind](target)
+
+
+def attempt(channel: Channel, delivery: Delivery) -> str:
+    """What went wrong, or nothing once the destination has taken the message."""
+    outcome: queue.SimpleQueue[str] = queue.SimpleQueue()
+    link = (settings.HOLDSHORT_URL or "http://127.0.0.1:8000") + delivery.path
+
+    def send() -> None:
+        try:
+            _SEND[ChannelKind(channel.kind)](channel, delivery, link)
+            outcome.put("")
+        except Exception as error:
+            outcome.put(failures.explain(error))
+
+    # A socket's time-out starts afresh with every byte, so only this bounds an answer that trickles.
+    threading.Thread(target=send, name=_THREAD, daemon=True).start()
+    try:
+        return outcome.get(timeout=ATTEMPT_SECONDS)
+    except queue.Empty:
+        return failures.TOO_SLOW

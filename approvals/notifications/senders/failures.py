@@ -1,0 +1,45 @@
+"""Why a message was not delivered, in our own words, which hold no secret."""
+
+import smtplib
+import socket
+import ssl
+from http import HTTPStatus
+
+SILENCE_SECONDS = 10
+TOO_SLOW = "The destination did not answer in time."
+
+
+class Undelivered(Exception):
+    """Its message is shown as it is."""
+
+
+def answered(status: int) -> Undelivered:
+    phrase = next((f" {known.phrase}" for known in HTTPStatus if known == status), "")
+    advice = " Redirects are not followed: give the final address." if 300 <= status < 400 else ""
+    return Undelivered(f"The destination answered {status}{phrase}.{advice}")
+
+
+def explain(error: Exception) -> str:
+    cause: BaseException | None = error
+    while cause:
+        match cause:
+            case Undelivered():
+                return str(cause)
+            case smtplib.SMTPAuthenticationError():
+                return f"The mail server refused the user name or the password ({cause.smtp_code})."
+            case smtplib.SMTPRecipientsRefused():
+                return f"The mail server refused {', '.join(cause.recipients)}."
+            case smtplib.SMTPResponseException():
+                return f"The mail server answered {cause.smtp_code}."
+            case ssl.SSLCertVerificationError():
+                return "The destination's TLS certificate is not trusted, or is for another name."
+            case ssl.SSLError():
+                return "TLS could not be set up. Check the scheme and the port."
+            case socket.gaierror():
+                return "The destination's host name was not found."
+            case TimeoutError():
+                return TOO_SLOW
+            case ConnectionRefusedError():
+                return "The destination refused the connection."
+        cause = cause.__cause__ or cause.__context__
+    return f"The message could not be sent ({type(error).__name__})."

@@ -1,0 +1,110 @@
+"""Plain-text email. A target is a list of addresses, or an SMTP address with the recipients in its query."""
+
+import os
+import re
+import smtplib
+import ssl
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from email.message import EmailMessage
+from email.utils import format_datetime
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from django.core.exceptions import ValidationError
+from django.core.validators import validate_email
+
+from holdshort.approvals.notifications.models import Channel, Delivery
+from holdshort.approvals.notifications.senders import failures
+from holdshort.runs.refusals import Invalid
+
+_EXAMPLE = "smtp://USER:PASSWORD@HOST:587?from=ADDRESS"
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Route:
+    host: str
+    port: int
+    tls: bool  # from the first byte; otherwise by STARTTLS
+    user: str
+    password: str = field(repr=False)
+    sender: str
+    recipients: list[str]
+
+
+def describe(target: str) -> str:
+    return ", ".join(_route(target).recipients)
+
+
+def send(channel: Channel, delivery: Delivery, link: str) -> None:
+    try:
+        route = _route(channel.target)
+    except Invalid as error:  # this process's environment differs from that of the one that checked it
+        raise failures.Undelivered(str(error)) from None
+    message = EmailMessage()
+    # A mail program would decode "=?…?=" into other text, line breaks included.
+    message["Subject"] = f"[Holdshort] {delivery.subject}".replace("=?", "= ?")
+    message["From"], message["To"] = f"Holdshort <{route.sender}>", ", ".join(route.recipients)
+    message["Date"] = format_datetime(delivery.created_at)
+    message["Message-ID"] = f"<{delivery.key}@{route.sender.rpartition('@')[2]}>"
+    message["Auto-Submitted"] = "auto-generated"
+    message.set_content(f"{delivery.body}\n\n{link}\n")
+
+    trust, seconds = ssl.create_default_context(), failures.SILENCE_SECONDS
+    with closing(
+        smtplib.SMTP_SSL(route.host, route.port, timeout=seconds, context=trust)
+        if route.tls
+        else smtplib.SMTP(route.host, route.port, timeout=seconds)
+    ) as server:
+        server.ehlo_or_helo_if_needed()
+        if not route.tls and route.host not in _THIS_MACHINE:
+            if server.has_extn("starttls"):
+                server.starttls(context=trust)
+            elif route.user:
+                raise failures.Undelivered("The mail server offers no TLS, so the password was not sent.")
+        if route.user:
+            server.login(route.user, route.password)
+        server.send_message(message, route.sender, route.recipients)
+        with suppress(OSError):  # the message is taken: a rude goodbye must not have it sent again
+            server.quit()
+
+
+def _route(target: str) -> _Route:
+    own = "://" in target
+    recipients = [] if own else _addresses(target.removeprefix("mailto:"), "target")
+    url, where = (target, "target") if own else (os.environ.get("HOLDSHORT_SMTP_URL", "").strip(), "HOLDSHORT_SMTP_URL")
+    if not url:
+        advice = f"Set HOLDSHORT_SMTP_URL, or give the target as {_EXAMPLE}&to=ADDRESS."
+        raise Invalid(f"no mail server is known. {advice}", field="target")
+    try:
+        parts = urlsplit(url)
+        host, port, query = parts.hostname, parts.port, parse_qs(parts.query.replace("+", "%2B"))
+    except ValueError:
+        host = None
+    if not host or parts.scheme not in ("smtp", "smtps") or parts.fragment or query.keys() - {"from", "to"}:
+        advice = "In a password, write / ? # as %2F %3F %23."
+        raise Invalid(f"must be like {_EXAMPLE}{'&to=ADDRESS' * own}, or the same with smtps. {advice}", field=where)
+    if own and "to" not in query:
+        raise Invalid("names no recipient. Add ?to=ADDRESS.", field=where)
+    recipients, user = recipients or _addresses(",".join(query["to"]), where), unquote(parts.username or "")
+    return _Route(
+        host=host,
+        port=port or (465 if parts.scheme == "smtps" else 587),
+        tls=parts.scheme == "smtps",
+        user=user,
+        password=unquote(parts.password or ""),
+        sender=_addresses(query.get("from", [user if "@" in user else "holdshort@localhost"])[0], where)[0],
+        recipients=recipients,
+    )
+
+
+def _addresses(typed: str, where: str) -> list[str]:
+    """Separated by commas, semicolons or spaces; of `Name <address>`, the address."""
+    bare = re.sub(r'(?:"[^"]*"|[^,;<>@"])*<([^<>]*)>', r" \1 ", typed)
+    addresses = list(dict.fromkeys(re.findall(r"[^\s,;]+", bare)))
+    for place, address in enumerate(addresses or [""], start=1):
+        try:
+            validate_email(address)
+        except ValidationError:  # not quoted: a mistyped target may hold a password
+            raise Invalid(f"address {place} is not an email address, such as ops@example.com.", field=where) from None
+    return addresses

@@ -1,0 +1,59 @@
+"""Slack, Teams, PagerDuty and the other services that Apprise reaches."""
+
+import logging
+import re
+from typing import TYPE_CHECKING
+
+from holdshort.approvals.notifications.models import Channel, Delivery
+from holdshort.approvals.notifications.senders import failures
+from holdshort.runs.refusals import Invalid
+
+if TYPE_CHECKING:
+    from apprise import NotifyBase
+
+# Even in plain text, chat services act on <!channel>, <url|label>, [label](url) and @everyone.
+_MARKUP = {"<": "‹", ">": "›", "](": "] ("}
+_MENTION = re.compile(r"(?<!\w)@(?=\w)")
+
+
+def describe(target: str) -> str:
+    return str(_service(target).service_name)
+
+
+def send(channel: Channel, delivery: Delivery, link: str) -> None:
+    from apprise import Apprise, NotifyFormat, NotifyType
+
+    with Apprise(_service(channel.target)).notify(
+        title=_inert(delivery.subject),
+        body=f"{_inert(delivery.body)}\n\n{link}",
+        body_format=NotifyFormat.TEXT,
+        notify_type=NotifyType.WARNING if delivery.event.startswith("alert.") else NotifyType.INFO,
+    ) as result:
+        if not result:
+            said = " ".join(entry.message for entry in result.logs())
+            if status := re.search(r"error=([1-5]\d\d)\b", said):
+                raise failures.answered(int(status[1]))
+            raise failures.Undelivered(f"{channel.destination} could not be reached, or did not take the message.")
+
+
+def _service(target: str) -> "NotifyBase":
+    from apprise import Apprise, AppriseAsset  # only when needed: it takes a fifth of a second
+
+    logging.getLogger("apprise").propagate = False  # its complaints quote tokens
+    asset = AppriseAsset(app_id="Holdshort", app_desc="Holdshort", async_mode=False, http_redirects=False)
+    try:
+        service = Apprise.instantiate(target, asset=asset)
+    except Exception:  # each service parses its own addresses, and some trip over a malformed one
+        service = None
+    if service is None:
+        raise Invalid(
+            "is not an address that Apprise can use, such as slack://TOKEN_A/TOKEN_B/TOKEN_C.", field="target"
+        )
+    service.redirects = False  # whatever the address asks for
+    return service
+
+
+def _inert(text: str) -> str:
+    for markup, lookalike in _MARKUP.items():
+        text = text.replace(markup, lookalike)
+    return _MENTION.sub("@\N{ZERO WIDTH SPACE}", text)

@@ -1,0 +1,51 @@
+"""A JSON request, signed as Standard Webhooks specifies."""
+
+import base64
+import secrets
+from datetime import UTC, datetime
+
+from holdshort.approvals.notifications.models import Channel, Delivery
+from holdshort.approvals.notifications.senders import failures
+from holdshort.runs.entries import stamp
+from holdshort.runs.refusals import Invalid
+from holdshort.runs.values import dumps
+
+
+def new_secret() -> str:
+    return f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}"
+
+
+def describe(target: str) -> str:
+    import httpx  # here and below, because most processes never send, and all would pay for it at start-up
+
+    try:
+        url = httpx.URL(target)
+        if url.scheme in ("http", "https") and url.host and " " not in target and 0 < (url.port or 80) < 2**16:
+            return f"{url.scheme}://{url.netloc.decode()}/…"
+    except (httpx.InvalidURL, ValueError):
+        pass
+    raise Invalid("must be an address that starts with https:// or http://, with no space in it.", field="target")
+
+
+def send(channel: Channel, delivery: Delivery, link: str) -> None:
+    import httpx
+    from standardwebhooks import Webhook
+
+    data = {"subject": delivery.subject, "text": delivery.body, "url": link, **delivery.data}
+    body, now = (
+        dumps({"type": delivery.event, "timestamp": stamp(delivery.created_at), "data": data}),
+        datetime.now(UTC),
+    )
+    headers = {
+        "content-type": "application/json",
+        "user-agent": "Holdshort",
+        "webhook-id": delivery.key,
+        "webhook-timestamp": str(int(now.timestamp())),
+        "webhook-signature": Webhook(channel.secret).sign(delivery.key, now, body),
+    }
+    # Streamed, so that the answer's body is never read.
+    with httpx.stream(
+        "POST", channel.target, content=body, headers=headers, timeout=failures.SILENCE_SECONDS, follow_redirects=False
+    ) as response:
+        if not response.is_success:
+            raise failures.answered(response.status_code)
