@@ -1,1 +1,1 @@
-"""Workflows to read and to run."""
+"""Workflows that really run, on local files. Serve one with `--app holdshort.examples.NAME`, or all with the demo."""

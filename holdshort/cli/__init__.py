@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from holdshort.cli import accounts, processes
+from holdshort.cli import accounts, demo, processes
 from holdshort.runs.refusals import Refusal
 
 
@@ -23,6 +23,7 @@ def main() -> None:
 
 
 for _command in (
+    demo.demo,
     processes.serve,
     processes.worker,
     processes.migrate,

@@ -1,0 +1,76 @@
+"""`holdshort demo`: the examples, on a scratch database that goes when the demo does."""
+
+import logging
+import os
+import secrets
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+USER = "demo"
+DEFAULT_PORT = 8000
+APPS = [f"holdshort.examples.{name}" for name in ("report", "refund", "deploy", "restock", "support")]
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(0, 65535), help=f"[default: {DEFAULT_PORT}, or a free one if it is taken]")
+def demo(port: int | None) -> None:
+    """Try Holdshort: serve the examples, with real runs to decide.
+
+    It ignores your HOLDSHORT_* settings, and deletes its database and files when you stop it.
+    """
+    from holdshort.hosting import stopping
+
+    # Until the server listens for signals itself; and a closed terminal must not leave the folder behind.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
+    with tempfile.TemporaryDirectory(prefix="holdshort-demo-", ignore_cleanup_errors=True) as scratch:
+        for name in [name for name in os.environ if name.startswith("HOLDSHORT_")]:
+            del os.environ[name]
+        os.environ["HOLDSHORT_HOME"] = scratch
+        _serve(Path(scratch), port)
+    stopping.leave()
+
+
+def _serve(scratch: Path, port: int | None) -> None:
+    from holdshort.hosting import setup
+    from holdshort.hosting.config import Config, SetupError
+
+    config = Config(home=scratch)
+    setup.prepare(config, serving="127.0.0.1")
+    setup.log_to_terminal(logging.WARNING)
+
+    from holdshort.approvals.access import accounts
+    from holdshort.approvals.access.models import Role
+    from holdshort.cli.demo.scenes import Director
+    from holdshort.console import welcome
+    from holdshort.hosting import serving
+    from holdshort.runs.vocabulary import SYSTEM
+
+    try:
+        listener = serving.listen("127.0.0.1", DEFAULT_PORT if port is None else port)
+    except SetupError:
+        if port is not None:
+            raise
+        listener = serving.listen("127.0.0.1", 0)
+    password = secrets.token_urlsafe(9)
+    accounts.add_user(USER, role=Role.ADMIN, groups=["finance"], password=password, actor=SYSTEM)
+    director = Director()
+
+    def ready() -> None:
+        director.start()
+        address = serving.address(listener)
+        click.echo(
+            f"Open this link to sign in. It works once.\n\n  {address}{welcome.link(USER)}\n\n"
+            f"To sign in again at {address}/login/ the name is {USER} and the password is {password}\n"
+            f"The examples write to {scratch / 'examples'}\n"
+            "Ctrl-C stops the demo and deletes all of it."
+        )
+
+    try:
+        serving.serve(config, listener, APPS, ready=ready)
+    finally:
+        director.stop()

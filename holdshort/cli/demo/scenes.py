@@ -1,0 +1,148 @@
+"""What happens in the demo. It only does what a user could: it starts runs, changes a price, and approves."""
+
+import itertools
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from holdshort.approvals import interventions
+from holdshort.approvals.access import accounts
+from holdshort.approvals.access.models import Role
+from holdshort.approvals.gates import deciding
+from holdshort.approvals.gates.models import Gate
+from holdshort.approvals.policies import store
+from holdshort.examples import model, refund, supplier
+from holdshort.runs import database
+from holdshort.runs.models import Run
+from holdshort.runs.refusals import Conflict
+from holdshort.runs.values import Json
+from holdshort.runs.vocabulary import SYSTEM, GateStatus, Verdict
+
+logger = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_RUNS = 20
+MOST_OPEN_GATES = 15
+MOST_ARRIVALS = 300
+
+POLICIES: list[Json] = [
+    {"name": "Small refunds", "effect": "allow", "match": {"action": "refund", "arguments": {"amount": {"lt": "50"}}}},
+    {
+        "name": "Large refunds",
+        "effect": "hold",
+        "match": {"action": "refund", "arguments": {"amount": {"ge": "200"}}},
+        "groups": ["finance"],
+        "deadline": "30m",
+    },
+    {"name": "Files that can be restored", "effect": "allow", "match": {"category": "files"}},
+    {
+        "name": "Cheap supplies",
+        "effect": "allow",
+        "match": {"category": "purchase", "arguments": {"unit_price": {"lt": "10"}, "quantity": {"le": "200"}}},
+    },
+    {"name": "Unsure steps", "effect": "hold", "match": {"confidence_below": 0.6}},
+    {"name": "Slow deploys", "effect": "hold", "match": {"workflow": "deploy", "running_over": "3s"}},
+]
+COMPLAINTS = ["It came four days late.", "One corner is cracked.", "Two screws are missing."]
+TICKETS = [
+    "The tracking page has said “with the courier” since Monday.\nWhere is my parcel? We need it by Friday.",
+    "Last month's invoice has the same charge on it twice. Could you check?",
+]
+
+
+class Director:
+    def __init__(self) -> None:
+        self._agent = accounts.add_user("shop-agent", role=Role.AGENT, actor=SYSTEM)
+        self._script = accounts.add_user("demo-script", role=Role.ADMIN, actor=SYSTEM)
+        self._stopped = threading.Event()
+        self._threads: list[threading.Thread] = []
+        store.import_(self._script, POLICIES)
+
+    def start(self) -> None:
+        """Returns once the first refund is at its gate, so that the inbox is never found empty."""
+        self._start("handle_refund", {"order_id": "A7"}, id="refund-A7", memory=refund.STALE_RULE)
+        self._gate("refund-A7")
+        for scene in (self._opening, self._trouble_with_the_supplier, self._steady_trade):
+            self._threads.append(threading.Thread(target=self._play, args=[scene], name="holdshort-demo", daemon=True))
+            self._threads[-1].start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        for thread in self._threads:
+            thread.join(timeout=2)
+
+    def _play(self, scene: Callable[[], None]) -> None:
+        try:
+            scene()
+        except Exception:
+            logger.exception("A part of the demo has stopped.")
+        finally:
+            database.disconnect()
+
+    def _opening(self) -> None:
+        """An action, a question, a review, an overrun, a failure to repair, and runs that finish by themselves."""
+        self._start("deploy", {"version": "2.3.0"}, id="deploy-2.3.0")
+        self._start("deploy", {"version": "1.9.2", "site": "warehouse", "probes": 24}, id="deploy-warehouse")
+        self._start("handle_refund", {"order_id": "A8", "complaint": COMPLAINTS[1]}, id="refund-A8")
+        self._start("handle_refund", {"order_id": "A-16"}, id="refund-mistyped")
+        self._start("restock", {"wanted": {"paper": 500, "tape": 12}}, id="restock-warehouse")
+        for number, message in enumerate(
+            [TICKETS[0], "Please cancel our plan. It costs too much.", "The courier wants a payment. Is that right?"]
+        ):
+            self._start("answer_ticket", _ticket(number, message), id=f"ticket-{number + 1}")
+        if not model.name():  # with a model configured, a report costs money, and only the user may start one
+            self._start("report", {}, id="report-q3")
+        self._approve(self._gate("deploy-2.3.0"), "Health checks pass.")
+        self._start("deploy", {"version": "2.4.0"}, id="deploy-2.4.0")
+
+    def _trouble_with_the_supplier(self) -> None:
+        """Drift and doubt go to the top of the inbox, so they wait until the user has dealt with a first gate."""
+        by_user = Gate.objects.exclude(status=GateStatus.OPEN).exclude(settled_by=self._script.name)
+        while not by_user.exists():
+            if self._stopped.wait(1):
+                return
+        supplier.set_silent("labels")
+        self._start("restock", {"wanted": {"paper": 40, "toner": 2, "labels": 12}}, id="restock-office")
+        toner = self._gate("restock-office", title__contains="toner")
+        supplier.set_price("toner", "74.50")
+        self._stopped.wait(2)  # for the quote to expire
+        self._approve(toner, "We are down to the last cartridge.")
+        self._gate("restock-office", title__contains="labels")
+        supplier.set_silent("labels", False)
+
+    def _steady_trade(self) -> None:
+        arrivals = itertools.islice(_arrivals(), MOST_ARRIVALS)
+        while not self._stopped.wait(SECONDS_BETWEEN_RUNS):
+            if Gate.objects.filter(status=GateStatus.OPEN).count() < MOST_OPEN_GATES:
+                if not (arrival := next(arrivals, None)):
+                    return
+                self._start(*arrival)
+
+    def _start(self, workflow: str, input: Json, *, id: str | None = None, memory: Json = None) -> None:
+        if not self._stopped.is_set():
+            interventions.start(self._agent, workflow, input, id=id, memory=memory)
+
+    def _gate(self, root: str, **like: str) -> Gate | None:
+        gates = Gate.objects.filter(run__in=Run.objects.filter(root=root), **like).order_by("opened_at")
+        deadline = time.monotonic() + 30
+        while not gates.exists() and time.monotonic() < deadline and not self._stopped.wait(0.05):
+            pass
+        return gates.first()
+
+    def _approve(self, gate: Gate | None, reason: str) -> None:
+        if gate and not self._stopped.is_set():
+            with suppress(Conflict):  # the user was quicker
+                deciding.decide(self._script, gate.id, deciding.Choice(verdict=Verdict.APPROVE, reason=reason))
+
+
+def _arrivals() -> Iterator[tuple[str, Json]]:
+    for round in itertools.count():
+        yield "handle_refund", {"order_id": f"A{101 + 2 * round}", "complaint": COMPLAINTS[0]}
+        yield "restock", {"wanted": {"boxes": 50 + round, "tape": 6}}
+        yield "handle_refund", {"order_id": f"A{102 + 2 * round}", "complaint": COMPLAINTS[round % len(COMPLAINTS)]}
+        yield "answer_ticket", _ticket(3 + round, TICKETS[(round + 1) % len(TICKETS)])
+
+
+def _ticket(number: int, message: str) -> Json:
+    return {"sender": f"customer{number + 1}@example.com", "message": message}
