@@ -3,4 +3,7 @@
 from channels.routing import ProtocolTypeRouter
 from django.core.handlers.asgi import ASGIHandler
 
-application = ProtocolTypeRouter({"http": ASGIHandler()})
+from holdshort.console.api.guarding import Guard
+from holdshort.console.api.holding import Holding
+
+application = ProtocolTypeRouter({"http": Guard(Holding(ASGIHandler()))})

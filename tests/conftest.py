@@ -4,6 +4,7 @@
 its own processes, once in each set-up. Mark a test `only("postgres")` or `only("sqlite")` for just one.
 """
 
+import atexit
 import os
 import shutil
 import tempfile
@@ -16,16 +17,18 @@ from holdshort.hosting.config import Config
 from holdshort.hosting.django_settings import postgres as postgres_settings
 from tests.support.deployment import Deployment
 from tests.support.servers import Postgres, Redis
+from tests.support.shop import new_world
+
+for _name in [name for name in os.environ if name.startswith("HOLDSHORT_")]:
+    del os.environ[_name]
+# Now rather than in a fixture, so that test modules can import what has tables.
+_home = tempfile.mkdtemp(prefix="holdshort-tests-")
+atexit.register(shutil.rmtree, _home)
+setup.configure(Config(home=Path(_home)))
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "only(database): run on just 'sqlite' (embedded) or 'postgres' (cluster)")
-    for name in [name for name in os.environ if name.startswith("HOLDSHORT_")]:
-        del os.environ[name]
-    # Now rather than in a fixture, so that test modules can import what has tables.
-    home = tempfile.mkdtemp(prefix="holdshort-tests-")
-    config.add_cleanup(lambda: shutil.rmtree(home))
-    setup.configure(Config(home=Path(home)))
 
 
 def pytest_generate_tests(metafunc):
@@ -75,3 +78,9 @@ def deployment(database, tmp_path, request):
     with Deployment(tmp_path, **servers) as deployment:
         yield deployment
         print(deployment.report())
+
+
+@pytest.fixture
+def world():
+    """What the workflows of `tests.support.shop` have done outside the product."""
+    return new_world()

@@ -1,0 +1,3 @@
+from holdshort.console.api.routing import Router
+
+router = Router()

@@ -1,0 +1,160 @@
+"""Reading, deciding and assigning gates."""
+
+from datetime import datetime
+from typing import Annotated, Any, Self
+from urllib.parse import quote
+
+from django.http import HttpResponse
+from ninja import Query
+from pydantic import BaseModel, Field
+
+from holdshort.approvals.access import rights
+from holdshort.approvals.gates import assigning, batches, deciding, kinds, listing, models, standing
+from holdshort.console.api import holding
+from holdshort.console.api.routing import Limit, Listed, Outcome, Request, Router, Sent, Whole, listed, outcomes
+from holdshort.runs import paging
+from holdshort.runs.values import Json
+from holdshort.runs.vocabulary import GateKind, GateStatus, Verdict
+
+router = Router()
+
+
+class Decision(BaseModel):
+    by: str
+    verdict: Verdict
+    reason: str
+    changes: Json
+    value: Json
+    version: int
+    via: str
+    at: datetime
+
+    @classmethod
+    def of(cls, decision: models.Decision) -> Self:
+        said = {name: getattr(decision, name) for name in cls.model_fields}
+        return cls.model_validate(said | {"value": next(iter(decision.value), None)})
+
+
+class Gate(BaseModel):
+    id: str
+    run: str
+    workflow: str
+    step: int | None
+    kind: GateKind
+    status: GateStatus
+    action: str
+    category: str
+    title: str
+    arguments: Json
+    proposed: Json
+    value: Json
+    edit_schema: Json = Field(alias="schema")
+    verdicts: list[Verdict]
+    why: list[str]
+    needs: list[str]
+    policies: dict[str, int]
+    memory: list[Json]
+    context: Json
+    labels: list[str]
+    version: int
+    deadline: datetime | None
+    assignee: str | None
+    decisions: list[Decision]
+    opened_at: datetime
+    settled_at: datetime | None
+    settled_by: str | None
+    reason: str
+
+    @classmethod
+    def of(cls, gate: models.Gate) -> Self:
+        derived = {
+            "run": gate.run_id,
+            "value": next(iter(gate.value), None),
+            "schema": gate.schema,
+            "verdicts": list(kinds.verdicts(gate)),
+            "needs": standing.needs(gate),
+            "policies": {demand["policy"]: demand["version"] for demand in gate.demands},
+            "assignee": gate.assignee or None,
+            "settled_by": gate.settled_by or None,
+            "decisions": [Decision.of(decision) for decision in gate.decisions.all()],
+        }
+        stored = cls.model_fields.keys() - derived.keys() - {"edit_schema"}
+        return cls(**{name: getattr(gate, name) for name in stored}, **derived)
+
+
+class Choice(Sent):
+    verdict: Verdict
+    reason: str | None = None
+    arguments: dict[str, Json] | None = None
+    value: Json = None
+    version: Whole | None = None
+
+
+class Seen(Sent):
+    id: str
+    version: Whole | None = None
+
+
+class Batch(Sent):
+    gates: list[Seen]
+    verdict: Verdict
+    reason: str | None = None
+
+
+class Assignment(Sent):
+    to: str | None
+    note: str | None = None
+
+
+@router.get("/gates", response=Listed[Gate], by_alias=True)
+def list_gates(
+    request: Request,
+    status: GateStatus | None = None,
+    run: str = "",
+    kind: GateKind | None = None,
+    q: str = "",
+    mine: bool = False,
+    cursor: str | None = None,
+    limit: Limit = 50,
+) -> dict[str, Any]:
+    """Open gates come most urgent first; any other list, newest first."""
+    gates = listing.matching(rights.gates(request.auth), status=status, run=run, kind=kind, query=q)
+    gates = (listing.mine(gates, request.auth) if mine else gates).prefetch_related("decisions")
+    order = listing.MOST_URGENT_FIRST if status == GateStatus.OPEN else listing.NEWEST_FIRST
+    return listed(paging.page(gates, order, cursor=cursor, limit=limit), Gate.of)
+
+
+@router.post("/gates/decisions", response=Listed[Outcome])
+def decide_gates(request: Request, body: Batch) -> dict[str, Any]:
+    """Gates of one kind about one action. Each is decided on its own, and one that is refused says why."""
+    versions = {seen.id: seen.version for seen in body.gates}
+    return outcomes(batches.decide(request.auth, versions, body.verdict, body.reason))
+
+
+@router.get("/gates/{id}", response=Gate, by_alias=True)
+def get_gate(
+    request: Request, response: HttpResponse, id: str, wait: Annotated[float, Query(), Field(ge=0, le=3600)] = 0
+) -> Gate:
+    """With `wait`, an open gate is given only once it is settled, or after that many seconds."""
+    gate = rights.gate(request.auth, id)
+    if wait and gate.is_open:
+        response[holding.HEADER] = f"{wait} {quote(gate.run_id)}"
+    return Gate.of(gate)
+
+
+@router.post("/gates/{id}/decision", response=Gate, by_alias=True)
+def decide_gate(request: Request, id: str, body: Choice) -> Gate:
+    """A gate has one outcome: whoever comes later gets 409, which names it."""
+    value = (
+        body.given("value") if (body.verdict == Verdict.EDIT and not body.arguments) or body.value is not None else []
+    )
+    choice = deciding.Choice(
+        verdict=body.verdict, reason=body.reason, arguments=body.arguments, value=value, version=body.version
+    )
+    return Gate.of(deciding.decide(request.auth, id, choice))
+
+
+@router.post("/gates/{id}/assign", response=Gate, by_alias=True)
+def assign_gate(request: Request, id: str, body: Assignment) -> Gate:
+    """Advice, not a lock."""
+    return Gate.of(assigning.assign(request.auth, id, body.to, note=body.note))

@@ -1,0 +1,66 @@
+"""Maintenance windows."""
+
+from datetime import datetime
+from typing import Any, Self
+
+from ninja import Status
+from pydantic import BaseModel, Field
+
+from holdshort.approvals import interventions
+from holdshort.approvals.access import rights
+from holdshort.console.api.routing import Id, Limit, Listed, Request, Router, Sent, listed, moment
+from holdshort.runs import paging
+from holdshort.runs.models import MaintenanceWindow
+from holdshort.runs.operations import maintenance
+
+router = Router()
+
+
+class Schedule(Sent):
+    workflow: str | None = None
+    start: str = Field(alias="from")
+    until: str
+    reason: str | None = None
+
+
+class Window(BaseModel):
+    id: int
+    workflow: str | None
+    start: datetime = Field(serialization_alias="from")
+    until: datetime
+    reason: str
+    by: str
+
+    @classmethod
+    def of(cls, window: MaintenanceWindow) -> Self:
+        return cls(
+            id=window.pk,
+            workflow=window.workflow or None,
+            start=window.starts_at,
+            until=window.ends_at,
+            reason=window.reason,
+            by=window.created_by,
+        )
+
+
+@router.get("/maintenance", response=Listed[Window], by_alias=True)
+def list_windows(request: Request, cursor: str | None = None, limit: Limit = 100) -> dict[str, Any]:
+    """Those that are open or still to come."""
+    rights.require(request.auth, rights.Right.READ)
+    return listed(paging.page(maintenance.windows(), ("starts_at", "id"), cursor=cursor, limit=limit), Window.of)
+
+
+@router.post("/maintenance", response={201: Window}, by_alias=True)
+def schedule_window(request: Request, body: Schedule) -> Status[Window]:
+    """Matching runs pause while the window is open, and resume after it."""
+    starts_at, ends_at = moment(body.start, "from"), moment(body.until, "until")
+    window = interventions.schedule_maintenance(
+        request.auth, workflow=body.workflow, starts_at=starts_at, ends_at=ends_at, reason=body.reason
+    )
+    return Status(201, Window.of(window))
+
+
+@router.delete("/maintenance/{id}", response={204: None})
+def delete_window(request: Request, id: Id) -> Status[None]:
+    interventions.cancel_maintenance(request.auth, id)
+    return Status(204, None)

@@ -1,0 +1,124 @@
+"""Pausing, resuming, aborting, retrying and rolling back runs, and sending them events."""
+
+from typing import Literal
+
+from ninja import Status
+from pydantic import BaseModel
+
+from holdshort.approvals import interventions
+from holdshort.approvals.gates.models import Via
+from holdshort.console.api import shapes
+from holdshort.console.api.routing import Flag, Request, Router, Sent, Whole, moment
+from holdshort.console.api.runs import get_run
+from holdshort.runs.operations.corrections import Corrections
+from holdshort.runs.operations.rewinding import Rewind
+from holdshort.runs.values import Json
+from holdshort.runs.vocabulary import Mode, Then
+
+router = Router()
+
+
+class Reasoned(Sent):
+    reason: str | None = None
+
+
+class Pause(Reasoned):
+    until: str | None = None
+
+
+class Planned(Reasoned):
+    plan: str | None = None
+    dry_run: Flag = False
+
+
+class Retry(Planned):
+    from_step: Whole | None = None
+    memory: dict[str, Json] | None = None
+    forget: list[str] | None = None
+    instructions: str | None = None
+    arguments: dict[str, Json] | None = None
+    output: Json = None
+    effects: dict[str, Literal["keep", "undo", "repeat"]] | None = None
+
+
+class Rollback(Planned):
+    from_step: Whole
+    mode: Literal["memory", "soft", "hard"]
+    then: Literal["pause", "abort"] | None = None
+
+
+class Event(Sent):
+    value: Json = None
+    id: str | None = None
+
+
+class Accepted(BaseModel):
+    run: str
+    name: str
+
+
+class Plan(BaseModel):
+    run: str
+    from_step: int
+    mode: Mode
+    then: Then
+    plan: str
+    steps: list[dict[str, Json]]
+    memory: list[dict[str, Json]]
+    effects: list[dict[str, Json]]
+    children: list[dict[str, Json]]
+    retried_children: list[str]
+    notes: list[str]
+    needs: list[str]
+
+
+@router.post("/runs/{id}/pause", response=shapes.Run)
+def pause_run(request: Request, id: str, body: Pause) -> shapes.Run:
+    """A running run pauses when its step in flight is recorded. Its children pause too."""
+    until = moment(body.until, "until") if body.until else None
+    interventions.pause(request.auth, id, reason=body.reason, until=until)
+    return get_run(request, id)
+
+
+@router.post("/runs/{id}/resume", response=shapes.Run)
+def resume_run(request: Request, id: str, body: Reasoned) -> shapes.Run:
+    interventions.resume(request.auth, id, reason=body.reason)
+    return get_run(request, id)
+
+
+@router.post("/runs/{id}/abort", response=shapes.Run)
+def abort_run(request: Request, id: str, body: Reasoned) -> shapes.Run:
+    interventions.abort(request.auth, id, reason=body.reason)
+    return get_run(request, id)
+
+
+@router.post("/runs/{id}/retry", response=shapes.Run | Plan)
+def retry_run(request: Request, id: str, body: Retry) -> shapes.Run | Plan:
+    """With `dry_run`, gives the plan and changes nothing. Send its `plan` back to be refused if it has gone stale."""
+    corrections = Corrections(
+        memory=body.memory or {},
+        forget=body.forget or (),
+        instructions=body.instructions,
+        arguments=body.arguments or {},
+        output=body.given("output"),
+    )
+    return _rewind(request, id, body, from_step=body.from_step, corrections=corrections, effects=body.effects or {})
+
+
+@router.post("/runs/{id}/rollback", response=shapes.Run | Plan)
+def roll_back_run(request: Request, id: str, body: Rollback) -> shapes.Run | Plan:
+    """`dry_run` and `plan` are as for a retry."""
+    return _rewind(request, id, body, from_step=body.from_step, mode=Mode(body.mode), then=Then(body.then or "pause"))
+
+
+@router.post("/runs/{id}/events/{name}", response={202: Accepted})
+def send_event(request: Request, id: str, name: str, body: Event) -> Status[Accepted]:
+    """Kept until the run waits for it. An `id` makes a resend harmless."""
+    interventions.send_event(request.auth, id, name, body.value, id=body.id)
+    return Status(202, Accepted(run=id, name=name))
+
+
+def _rewind(request: Request, id: str, body: Planned, **asked: Json) -> shapes.Run | Plan:
+    rewind = Rewind(reason=body.reason, plan=body.plan, dry_run=body.dry_run, **asked)
+    plan = interventions.rewind(request.auth, id, rewind, via=Via.API)
+    return Plan(**plan.shown()) if body.dry_run else get_run(request, id)

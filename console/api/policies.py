@@ -1,0 +1,149 @@
+"""Policies. Their bodies are checked by `approvals.policies.checking`; the shapes here only describe them."""
+
+from dataclasses import asdict
+from datetime import datetime
+from typing import Any, Self
+
+from ninja import Status
+from pydantic import BaseModel
+
+from holdshort.approvals.policies import models, previewing, sentences, store
+from holdshort.console.api.routing import Flag, Limit, Listed, Request, Router, Sent, Whole, listed
+from holdshort.runs import paging
+from holdshort.runs.values import Json
+
+router = Router()
+
+
+class Written(Sent):
+    name: Json = None
+    match: Json = None
+    effect: Json = None
+    groups: Json = None
+    quorum: Json = None
+    allow_starter: Json = None
+    deadline: Json = None
+    on_deadline: Json = None
+    escalate_to: Json = None
+    notify: Json = None
+
+    def parts(self) -> dict[str, Json]:
+        return {name: getattr(self, name) for name in Written.model_fields if name in self.model_fields_set}
+
+
+class Change(Written):
+    version: Whole | None = None
+
+
+class Policy(BaseModel):
+    id: int
+    name: str
+    version: int
+    sentence: str
+    match: dict[str, Json]
+    effect: str
+    groups: list[str]
+    quorum: int
+    allow_starter: bool
+    deadline: str | None
+    on_deadline: str
+    escalate_to: list[str]
+    notify: list[str]
+    changed_by: str
+    changed_at: datetime
+
+    @classmethod
+    def of(cls, policy: models.Policy) -> Self:
+        said: dict[str, Json] = asdict(policy.rule) | {
+            "match": policy.written["match"],
+            "sentence": sentences.of(policy.rule),
+        }
+        return cls(**said, id=policy.pk, changed_by=policy.changed_by, changed_at=policy.changed_at)
+
+
+class File(BaseModel):
+    policies: list[Json]
+
+
+class Import(Sent):
+    policies: Json
+    replace: Flag = False
+    dry_run: Flag = False
+
+
+class Imported(BaseModel):
+    added: list[str]
+    changed: list[str]
+    deleted: list[str]
+    unchanged: list[str]
+
+
+class Case(BaseModel):
+    run: str
+    title: str
+    at: datetime
+    held_now: bool
+    held_then: bool
+    overridden_by: list[str]
+    overrides: list[str]
+
+
+class Preview(BaseModel):
+    sentence: str
+    considered: int
+    held_anew: int
+    let_through_anew: int
+    cases: list[Case]
+
+
+@router.get("/policies", response=Listed[Policy])
+def list_policies(request: Request, cursor: str | None = None, limit: Limit = 500) -> dict[str, Any]:
+    return listed(paging.page(store.listed(request.auth), ("name",), cursor=cursor, limit=limit), Policy.of)
+
+
+@router.post("/policies", response={201: Policy})
+def add_policy(request: Request, body: Written) -> Status[Policy]:
+    return Status(201, Policy.of(store.add(request.auth, body.parts())))
+
+
+@router.post("/policies/preview", response=Preview)
+def preview_policy(request: Request, body: Written) -> Preview:
+    """What this policy would have done to the latest actions. Nothing is saved."""
+    found = previewing.preview(request.auth, body.parts())
+    cases = [Case(**vars(case) | vars(case.past)) for case in found.cases]
+    return Preview.model_validate(vars(found) | {"sentence": sentences.of(found.rule), "cases": cases})
+
+
+@router.get("/policies/export", response=File)
+def export_policies(request: Request) -> dict[str, Json]:
+    return store.export(request.auth)
+
+
+@router.post("/policies/import", response=Imported)
+def import_policies(request: Request, body: Import) -> dict[str, Json]:
+    """All or nothing. `replace` also deletes the policies that are not sent."""
+    return asdict(store.import_(request.auth, {"policies": body.policies}, replace=body.replace, dry_run=body.dry_run))
+
+
+@router.get("/policies/{id}", response=Policy)
+def get_policy(request: Request, id: str) -> Policy:
+    """By its id, or by its name."""
+    return Policy.of(store.find(request.auth, id))
+
+
+@router.put("/policies/{id}", response=Policy)
+def replace_policy(request: Request, id: str, body: Change) -> Policy:
+    """With `version`, 409 if someone has changed the policy since."""
+    return Policy.of(store.change(request.auth, id, body.parts(), version=body.version))
+
+
+@router.patch("/policies/{id}", response=Policy)
+def change_policy(request: Request, id: str, body: Change) -> Policy:
+    """What is left out stays, and null goes back to the default."""
+    return Policy.of(store.change(request.auth, id, body.parts(), version=body.version, partly=True))
+
+
+@router.delete("/policies/{id}", response={204: None})
+def delete_policy(request: Request, id: str) -> Status[None]:
+    store.delete(request.auth, id)
+    return Status(204, None)

@@ -1,0 +1,154 @@
+"""Starting runs, and reading them."""
+
+from typing import Annotated, Any
+
+from ninja import Query, Status
+from pydantic import BaseModel, Field
+
+from holdshort.approvals import interventions
+from holdshort.approvals.access import rights
+from holdshort.console.api import shapes
+from holdshort.console.api.routing import Limit, Listed, Request, Router, Sent, listed
+from holdshort.runs import catalogue, inspecting, journal, listing, paging, vocabulary
+from holdshort.runs.fold.history import History
+from holdshort.runs.models import JournalEntry
+from holdshort.runs.values import Json
+from holdshort.runs.vocabulary import MemoryKind
+
+router = Router()
+
+Place = Annotated[int, Query(), Field(ge=0, lt=2**31)]
+
+
+class Start(Sent):
+    workflow: str
+    input: dict[str, Json] = {}
+    id: str | None = None
+    memory: dict[str, Json] | None = None
+
+
+class Workflow(BaseModel):
+    name: str
+    description: str
+    input_schema: Json
+    options: Json
+
+
+class Difference(BaseModel):
+    key: str
+    before: shapes.Memory | None
+    after: shapes.Memory | None
+
+
+class Lineage(BaseModel):
+    entry: shapes.Memory
+    written_by: int | None
+    read_by: list[int]
+    earlier: list[shapes.Memory]
+
+
+@router.get("/workflows", response=Listed[Workflow])
+def list_workflows(request: Request, cursor: str | None = None, limit: Limit = 100) -> dict[str, Any]:
+    return listed(
+        paging.part(catalogue.listed("workflow"), cursor=cursor, limit=limit),
+        lambda row: Workflow(name=row.name, description=row.description, input_schema=row.schema, options=row.options),
+    )
+
+
+@router.post("/runs", response={200: shapes.Run, 201: shapes.Run})
+def start_run(request: Request, body: Start) -> Status[shapes.Run]:
+    """201 for a new run. The same `id` and input give 200 and the run that exists; with other input, 409."""
+    run, new = interventions.start(request.auth, body.workflow, body.input, id=body.id, memory=body.memory)
+    return Status(201 if new else 200, shapes.Run.of([run])[0])
+
+
+@router.get("/runs", response=Listed[shapes.Run])
+def list_runs(
+    request: Request,
+    status: vocabulary.Status | None = None,
+    workflow: str = "",
+    parent: str = "",
+    q: str = "",
+    cursor: str | None = None,
+    limit: Limit = 50,
+) -> dict[str, Any]:
+    """Newest first."""
+    runs = listing.matching(rights.runs(request.auth), status=status, workflow=workflow, parent=parent, query=q)
+    page = paging.page(runs, listing.NEWEST_FIRST, cursor=cursor, limit=limit)
+    return {"items": shapes.Run.of(page.items), "next": page.next}
+
+
+@router.get("/runs/{id}", response=shapes.Run)
+def get_run(request: Request, id: str) -> shapes.Run:
+    return shapes.Run.of([rights.run(request.auth, id)])[0]
+
+
+@router.get("/runs/{id}/steps", response=Listed[shapes.Step])
+def list_steps(
+    request: Request, id: str, all: bool = False, cursor: str | None = None, limit: Limit = 500
+) -> dict[str, Any]:
+    """In order. With `all`, steps that were set aside stand before their replacements."""
+    history = _history(request, id)
+    steps = sorted([*history.set_aside, *history.steps], key=lambda step: step.number) if all else history.steps
+    recall = inspecting.recall_of(history)
+    return listed(paging.part(steps, cursor=cursor, limit=limit), lambda step: shapes.Step.of(recall, step))
+
+
+@router.get("/runs/{id}/memory", response=Listed[shapes.Memory])
+def list_memory(
+    request: Request,
+    id: str,
+    at: int | None = None,
+    q: str = "",
+    kind: MemoryKind | None = None,
+    cursor: str | None = None,
+    limit: Limit = 500,
+) -> dict[str, Any]:
+    """As it stood after step `at`, or now. Oldest first; with `q`, best match first."""
+    known = inspecting.memory_at(_history(request, id), at, query=q, kind=kind)
+    return listed(paging.part(known, cursor=cursor, limit=limit), shapes.Memory.of)
+
+
+@router.get("/runs/{id}/memory/difference", response=Listed[Difference])
+def compare_memory(
+    request: Request,
+    id: str,
+    since: int,
+    at: int | None = None,
+    kind: MemoryKind | None = None,
+    cursor: str | None = None,
+    limit: Limit = 500,
+) -> dict[str, Any]:
+    """What was added, changed or removed between two checkpoints."""
+
+    def show(found: inspecting.Difference) -> Difference:
+        before, after = (shapes.Memory.of(side) if side else None for side in (found.before, found.after))
+        return Difference(key=found.key, before=before, after=after)
+
+    changed = inspecting.difference(_history(request, id), since, at, kind=kind)
+    return listed(paging.part(changed, cursor=cursor, limit=limit), show)
+
+
+@router.get("/runs/{id}/memory/lineage", response=Lineage)
+def trace_memory(request: Request, id: str, entry: str) -> Lineage:
+    """Which step wrote the memory entry with this id, which steps read it, and what its key held before."""
+    found = inspecting.lineage(_history(request, id), entry)
+    return Lineage(
+        entry=shapes.Memory.of(found.memory),
+        written_by=found.writer.number if found.writer else None,
+        read_by=sorted({step.number for step in found.readers}),
+        earlier=[shapes.Memory.of(earlier) for earlier in found.earlier],
+    )
+
+
+@router.get("/runs/{id}/journal", response=Listed[shapes.Entry])
+def list_entries(
+    request: Request, id: str, after: Place = 0, cursor: str | None = None, limit: Limit = 500
+) -> dict[str, Any]:
+    """In order, from the entry that follows the seq `after`."""
+    entries = JournalEntry.objects.filter(run=rights.run(request.auth, id).id, seq__gt=after)
+    return listed(paging.page(entries, ("seq",), cursor=cursor, limit=limit), shapes.Entry.of)
+
+
+def _history(request: Request, id: str) -> History:
+    return journal.history(rights.run(request.auth, id).id)

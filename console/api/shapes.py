@@ -1,0 +1,126 @@
+"""Runs, steps, memory and entries as the API gives them. Values are plain JSON, with decimals as text."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Self
+
+from pydantic import BaseModel
+
+from holdshort.runs import inspecting, listing, models
+from holdshort.runs.entries import Entry as StoredEntry
+from holdshort.runs.fold import memory, steps
+from holdshort.runs.recall import Recall
+from holdshort.runs.values import Json, loads, plain
+from holdshort.runs.vocabulary import MemoryKind, Status, StepKind, StepStatus, WaitsOn
+
+
+class Wait(BaseModel):
+    kind: WaitsOn
+    step: int | None
+    name: str
+    gate: str | None
+    until: str | None
+
+
+class Run(BaseModel):
+    id: str
+    workflow: str
+    status: Status
+    waiting_on: Wait | None
+    input: Json
+    output: Json
+    error: dict[str, Json] | None
+    parent: str | None
+    head: int
+    step: int
+    pause: dict[str, Json] | None
+    abort: dict[str, Json] | None
+    started_by: str
+    created_at: datetime
+    since: datetime
+
+    @classmethod
+    def of(cls, runs: Sequence[models.Run]) -> list[Self]:
+        ends = listing.ends(runs)
+        plainly = ("id", "workflow", "status", "head", "step", "started_by", "created_at", "since")
+        return [
+            cls(
+                **{name: getattr(run, name) for name in plainly},
+                **{name: run.lifecycle[name] for name in ("pause", "abort")},
+                **vars(ends[run.id]),
+                waiting_on=run.lifecycle["wait"],
+                parent=run.parent_id,
+            )
+            for run in runs
+        ]
+
+
+class Memory(BaseModel):
+    id: str
+    key: str
+    kind: MemoryKind
+    value: Json
+    step: int | None
+    author: str
+    replaces: str | None
+    labels: list[str]
+    set_aside: bool
+
+    @classmethod
+    def of(cls, entry: memory.Memory) -> Self:
+        return cls(**{name: getattr(entry, name) for name in cls.model_fields} | {"value": plain(entry.value)})
+
+
+class Step(BaseModel):
+    number: int
+    name: str
+    kind: StepKind
+    status: StepStatus
+    attempts: int
+    arguments: Json
+    output: Json
+    error: Json
+    reads: list[Memory]
+    writes: list[str]
+    logs: list[Json]
+    report: Json
+    source: str
+    gates: list[str]
+    started_at: datetime
+    ended_at: datetime | None
+    set_aside: bool
+
+    @classmethod
+    def of(cls, recall: Recall, step: steps.Step) -> Self:
+        last = step.attempts[-1].body if step.attempts else None
+        return cls(
+            **{name: getattr(step, name) for name in ("number", "name", "kind", "status", "error", "source")},
+            attempts=len(step.attempts),
+            arguments=step.shown_arguments,
+            output=plain(step.output),
+            reads=[Memory.of(read) for read in inspecting.reads(recall, step)],
+            writes=[write["key"] for write in last.writes] if last and step.status == StepStatus.COMPLETED else [],
+            logs=[{"level": level, "text": text} for attempt in step.attempts for level, text in attempt.body.logs],
+            report=last.report if last else {},
+            gates=[gate.opened.gate for gate in step.gates],
+            started_at=step.started_at,
+            ended_at=step.ended_at,
+            set_aside=step.set_aside_by is not None,
+        )
+
+
+class Entry(BaseModel):
+    """Its payload is as it was stored and hashed, so values there carry the tags of their types."""
+
+    run: str
+    seq: int
+    kind: str
+    step: int | None
+    actor: str
+    at: datetime
+    payload: Json
+    hash: str
+
+    @classmethod
+    def of(cls, entry: models.JournalEntry | StoredEntry) -> Self:
+        return cls(**{name: getattr(entry, name) for name in cls.model_fields} | {"payload": loads(entry.payload)})
