@@ -12,6 +12,7 @@ WEB: dict[str, Any] = {
     "MIDDLEWARE": [
         "django.middleware.security.SecurityMiddleware",
         "servestatic.middleware.ServeStaticMiddleware",
+        "holdshort.console.headers.Headers",
         "django.contrib.sessions.middleware.SessionMiddleware",
         "django.middleware.common.CommonMiddleware",
         "django.middleware.csrf.CsrfViewMiddleware",
@@ -19,8 +20,31 @@ WEB: dict[str, Any] = {
         "django.contrib.messages.middleware.MessageMiddleware",
         "django_htmx.middleware.HtmxMiddleware",
     ],
+    "TEMPLATES": [
+        {
+            "BACKEND": "django.template.backends.django.DjangoTemplates",
+            "DIRS": [_PACKAGE / "templates"],
+            "OPTIONS": {
+                "context_processors": [
+                    "django.contrib.messages.context_processors.messages",
+                    "holdshort.console.frame.context",
+                ],
+                "builtins": [
+                    "django.templatetags.static",
+                    "holdshort.console.live.regions",
+                    "holdshort.console.showing.components",
+                ],
+                "libraries": {"governance": "holdshort.console.governance.tags"},
+            },
+        }
+    ],
     "STATIC_URL": "/static/",
     "STATICFILES_DIRS": [_PACKAGE / "static"],
     "SERVESTATIC_USE_FINDERS": True,
     "LOGIN_URL": "/login/",
+    "CSRF_FAILURE_VIEW": "holdshort.console.errors.stale_form",
+    # Browsers share cookies between the ports of a host, where other Django sites often run.
+    "SESSION_COOKIE_NAME": "holdshort_session",
+    "CSRF_COOKIE_NAME": "holdshort_csrf",
+    "DATA_UPLOAD_MAX_NUMBER_FIELDS": 10_000,
 }

@@ -1,0 +1,76 @@
+"""What surrounds every page: the navigation, the warnings, and what the reader's role allows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from django.conf import settings
+from django.http import HttpRequest
+
+from holdshort.approvals.access import rights
+from holdshort.approvals.access.models import User
+from holdshort.approvals.gates.models import Gate
+from holdshort.runs.clock import clock
+from holdshort.runs.models import MaintenanceWindow, Run
+from holdshort.runs.operations import maintenance
+from holdshort.runs.vocabulary import GateStatus
+from holdshort.runs.workers import presence
+
+_LINKS = (
+    ("/", "Overview", "overview"),
+    ("/gates/", "Inbox", "inbox"),
+    ("/runs/", "Runs", "runs"),
+    ("/alerts/", "Alerts", "bell"),
+    ("/audit/", "Audit", "audit"),
+    ("/policies/", "Policies", "shield"),
+    ("/workers/", "Workers", "worker"),
+    ("/settings/", "Settings", "settings"),
+)
+
+
+@dataclass
+class Frame:
+    """Each part is read only if a template asks for it."""
+
+    path: str
+
+    @property
+    def links(self) -> list[dict[str, Any]]:
+        section = "/workers/" if self.path.startswith("/maintenance/") else self.path
+        return [
+            {
+                "url": url,
+                "name": name,
+                "icon": icon,
+                "current": section == url or (url != "/" and section.startswith(url)),
+            }
+            for url, name, icon in _LINKS
+        ]
+
+    @cached_property
+    def open_gates(self) -> int:
+        return Gate.objects.filter(status=GateStatus.OPEN).count()
+
+    @cached_property
+    def served(self) -> set[str]:
+        return presence.served()
+
+    @cached_property
+    def unserved(self) -> list[str]:
+        """The workflows that have queued runs and no live worker."""
+        queued = Run.objects.filter(queued_at__isnull=False).exclude(route__in=self.served)
+        return sorted(queued.order_by().values_list("route", flat=True).distinct()[:5])
+
+    @cached_property
+    def windows(self) -> list[MaintenanceWindow]:
+        return list(maintenance.windows().filter(starts_at__lte=clock.now())[:3])
+
+
+def context(request: HttpRequest) -> dict[str, Any]:
+    theme = request.COOKIES.get("holdshort_theme")
+    found = {"request": request, "theme": theme if theme in ("light", "dark") else ""}
+    if not isinstance(user := request.user, User):
+        return found
+    worker = "holdshort serve --app FILE" if settings.HOLDSHORT_EMBEDDED else "holdshort worker --app FILE"
+    why_not = {right.name.lower(): rights.why_not(user, right) for right in rights.Right}
+    return found | {"user": user, "frame": Frame(request.path), "why_not": why_not, "worker_command": worker}

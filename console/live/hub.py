@@ -1,0 +1,185 @@
+"""Keeps all of a server's tabs up to date with one subscription, one thread, and one rendering for equal pages."""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from channels.layers import get_channel_layer
+
+from holdshort.approvals.access.models import User
+from holdshort.console import changes
+from holdshort.console.live import rendering
+from holdshort.console.live.rendering import FRAME, Rendering
+from holdshort.console.live.tab import Tab
+from holdshort.runs import database
+
+T = TypeVar("T")
+logger = logging.getLogger(__name__)
+
+PULSE_SECONDS = 1
+REFRESH_SECONDS = 15  # everything is rendered this often, for what changes by the clock alone
+_LOOKING = "looking"
+
+_thread = ThreadPoolExecutor(1, thread_name_prefix="holdshort-live")
+
+
+async def ask(work: Callable[..., T], *arguments: Any) -> T:
+    """Read the database off the loop. One thread does it all, so tabs never use up the connections."""
+
+    def read() -> T:
+        try:
+            return work(*arguments)
+        except database.UNAVAILABLE:
+            database.recover()
+            raise
+
+    return await asyncio.get_running_loop().run_in_executor(_thread, read)
+
+
+class Hub:
+    def __init__(self) -> None:
+        self.tabs: set[Tab] = set()
+        self._id = secrets.token_hex(8)
+        self._tasks: list[asyncio.Task[None]] = []
+        self._frames_stale = self._hinted = False
+        self._elsewhere: dict[str, tuple[float, list[list[str]]]] = {}  # by server: who looks at which gate
+
+    def join(self, tab: Tab) -> None:
+        if not self._tasks or self._tasks[0].done():
+            self._wake, self._moved = asyncio.Event(), asyncio.Event()
+            self._tasks = [asyncio.create_task(job()) for job in (self._render, self._listen, self._watch, self._tell)]
+        self.tabs.add(tab)
+        self._wake.set()
+
+    def leave(self, tab: Tab) -> None:
+        if tab in self.tabs:
+            self.tabs.remove(tab)
+            self._wake.set()
+
+    def changed(self, journals: Collection[str] | None) -> None:
+        named = None if journals is None else set(journals)
+        for tab in self.tabs:
+            tab.stale = tab.stale or named is None or tab.watches is None or not named.isdisjoint(tab.watches)
+        self._frames_stale = True
+        self._wake.set()
+
+    async def _render(self) -> None:
+        looking: list[list[str]] = []
+        while True:
+            await self._wake.wait()
+            self._wake.clear()
+            began = time.monotonic()
+            try:
+                await self._round()
+            except Exception as error:
+                if not isinstance(error, database.UNAVAILABLE):
+                    logger.exception("Tabs could not be updated.")
+                for tab in self.tabs:
+                    tab.stale = True
+                    tab.offer({}, state="outage")
+                await asyncio.sleep(PULSE_SECONDS)
+            if looking != (looking := self._looking()):
+                self._moved.set()
+            # However many tabs there are, requests and embedded runs keep half of the time.
+            await asyncio.sleep(min(time.monotonic() - began, 1))
+
+    async def _round(self) -> None:
+        frames, self._frames_stale = self._frames_stale, False
+        due = {tab: (tab.url, tab.stale) for tab in self.tabs}
+        for tab in due:
+            tab.stale = False
+        users = await ask(rendering.admitted, [tab.reader for tab in due]) if due else {}
+        made: dict[tuple[str, ...], Rendering] = {}
+
+        async def rendered(user: User, url: str, zone: str) -> Rendering:
+            own, shared = (url, zone, user.role, user.name), (url, zone, user.role)
+            if not (found := made.get(own) or made.get(shared)):
+                found = await ask(rendering.render, user, url, zone)
+                made[own if found.personal else shared] = found
+            return found
+
+        for tab, (url, stale) in due.items():
+            if tab.reader not in users:
+                tab.end()
+            elif stale:
+                page = await rendered(users[tab.reader], url, tab.reader.zone)
+                if tab.url == url:
+                    tab.name, tab.watches = users[tab.reader].name, page.watches
+                    tab.offer(page.regions, state="live")
+        for tab, (_, stale) in due.items():
+            if (stale or frames) and not tab.ended:
+                tab.offer((await rendered(users[tab.reader], FRAME, "UTC")).regions)
+        self._introduce()
+
+    async def _listen(self) -> None:
+        layer = get_channel_layer()
+        assert layer is not None
+        while True:
+            with suppress(Exception):  # Redis is away, and `_watch` covers for it
+                channel = await layer.new_channel()
+                try:
+                    await layer.group_add(changes.GROUP, channel)
+                    self.changed(None)
+                    async with asyncio.timeout(3600):  # a layer forgets a membership that is never renewed
+                        while True:
+                            self._hear(await layer.receive(channel))
+                finally:
+                    await asyncio.wait_for(layer.group_discard(changes.GROUP, channel), 1)
+            await asyncio.sleep(PULSE_SECONDS)
+
+    def _hear(self, message: dict[str, Any]) -> None:
+        if message["type"] != _LOOKING:
+            self._hinted = True
+            self.changed(message["journals"])
+        elif message["server"] != self._id:
+            self._elsewhere[message["server"]] = (time.monotonic(), message["looking"])
+            self._introduce()
+
+    async def _watch(self) -> None:
+        """Notices without any hint that runs have moved, workers have gone or users have signed out."""
+        end, workers, refreshed = 0, list[str](), time.monotonic()
+        while True:
+            await asyncio.sleep(PULSE_SECONDS)
+            if self.tabs:
+                with suppress(*database.UNAVAILABLE):
+                    before, (end, workers) = (end, workers), await ask(rendering.pulse)
+                    unheard = (end != before[0] and not self._hinted) or workers != before[1]
+                    if unheard or time.monotonic() - refreshed > REFRESH_SECONDS:
+                        refreshed = time.monotonic()
+                        self.changed(None)
+                self._hinted = False
+                self._wake.set()
+
+    async def _tell(self) -> None:
+        """Lets the other servers know who is looking at which gate."""
+        layer = get_channel_layer()
+        assert layer is not None
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._moved.wait(), REFRESH_SECONDS if self._looking() else None)
+            self._moved.clear()
+            message = {"type": _LOOKING, "server": self._id, "looking": self._looking()}
+            with suppress(Exception):  # it is only a courtesy
+                await asyncio.wait_for(layer.group_send(changes.GROUP, message), 2)
+
+    def _looking(self) -> list[list[str]]:
+        at_gates = (tab for tab in self.tabs if tab.name and tab.path.startswith("/gates/") and tab.path != "/gates/")
+        return sorted([tab.path, tab.name] for tab in at_gates)
+
+    def _introduce(self) -> None:
+        recent = time.monotonic() - 2 * REFRESH_SECONDS
+        self._elsewhere = {server: told for server, told in self._elsewhere.items() if told[0] > recent}
+        names: dict[str, set[str]] = {}
+        for path, name in (*self._looking(), *(pair for _, told in self._elsewhere.values() for pair in told)):
+            names.setdefault(path, set()).add(name)
+        for tab in self.tabs:
+            if tab.path in names and tab.name:
+                tab.offer({}, others=sorted(names[tab.path] - {tab.name}))
+
+
+hub = Hub()

@@ -1,0 +1,104 @@
+"""The database's side of live updates: who is still signed in, and what their pages now say."""
+
+import logging
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from django.contrib import auth
+from django.contrib.sessions.backends.db import SessionStore
+from django.contrib.sessions.models import Session
+from django.db.models import Max
+from django.http import QueryDict
+from django.template.loader import render_to_string
+from django.urls import Resolver404, resolve
+from django.utils import timezone
+
+from holdshort.approvals.access import rights
+from holdshort.approvals.access.models import User
+from holdshort.console.screens import PAGES, Request, Screen
+from holdshort.runs import database
+from holdshort.runs.models import JournalEntry
+from holdshort.runs.refusals import Refusal
+from holdshort.runs.workers import presence
+
+logger = logging.getLogger(__name__)
+
+FRAME = ""
+"""In place of an address: the regions that every page has."""
+
+
+class Reader(NamedTuple):
+    session: str
+    user: int
+    password: str  # its hash when they connected: a new password ends their sign-ins
+    zone: str
+
+
+class Rendering(NamedTuple):
+    regions: dict[str, str]
+    watches: Collection[str] | None = ()
+    personal: bool = True
+
+
+def reader(session: str, zone: str) -> Reader | None:
+    request = Request()
+    request.session = SessionStore(session)
+    user = auth.get_user(request)
+    if isinstance(user, User) and rights.may(user, rights.Right.READ):
+        return Reader(session, user.pk, user.password, zone)
+    return None
+
+
+def admitted(readers: Iterable[Reader]) -> dict[Reader, User]:
+    """Those who are still signed in and may still read, as they are now."""
+    asked = set(readers)
+    current = Session.objects.filter(pk__in={each.session for each in asked}, expire_date__gt=timezone.now())
+    sessions, users = set(current.values_list("pk", flat=True)), User.objects.in_bulk({each.user for each in asked})
+    return {
+        each: user
+        for each in asked
+        if each.session in sessions
+        and (user := users[each.user]).password == each.password
+        and rights.may(user, rights.Right.READ)
+    }
+
+
+def pulse() -> tuple[int, list[str]]:
+    """The journal's end and the live workers: what changes without a hint when Redis or a worker is gone."""
+    end = JournalEntry.objects.aggregate(last=Max("id"))["last"] or 0
+    return end, sorted(presence.alive().values_list("id", flat=True))
+
+
+def render(user: User, url: str, zone: str) -> Rendering:
+    """Anything that is not a page for this user has no regions."""
+    request, regions = Request(), dict[str, str]()
+    try:
+        parts = urlsplit(url)
+        request.user, request.live, request.method = user, True, "GET"
+        request.path = request.path_info = unquote(parts.path)
+        request.GET, request.META["QUERY_STRING"] = QueryDict(parts.query), parts.query
+        request.COOKIES = {"holdshort_zone": zone}
+        screen = Screen("live_frame.html") if url == FRAME else _screen(request)
+        if screen is None:
+            return Rendering({})
+        # The tab fills in its own token, so that equal pages stay equal.
+        render_to_string(screen.template, screen.context | {"live_regions": regions, "csrf_token": "live"}, request)
+        return Rendering(regions, screen.watches, screen.personal)
+    except (Refusal, Resolver404):
+        return Rendering({})
+    except database.UNAVAILABLE:
+        raise
+    except Exception:
+        logger.exception("The page %r could not be rendered for a live update.", url[:200])
+        return Rendering({})
+
+
+def _screen(request: Request) -> Screen | None:
+    match = request.resolver_match = resolve(request.path)
+    if match.func not in PAGES:
+        return None
+    view, right = PAGES[match.func]
+    rights.require(request.user, right)
+    screen = view(request, **match.kwargs)
+    return screen if isinstance(screen, Screen) else None

@@ -1,0 +1,45 @@
+"""One open tab, as its server knows it."""
+
+import asyncio
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+from holdshort.console.live.rendering import Reader
+
+
+@dataclass(eq=False)
+class Tab:
+    reader: Reader
+    url: str = ""
+    name: str = ""
+    stale: bool = False
+    watches: Collection[str] | None = None
+    ended: bool = False  # its user may no longer read
+    ready: asyncio.Event = field(default_factory=asyncio.Event)
+    _sent: dict[str, Any] = field(default_factory=dict)
+    _waiting: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def path(self) -> str:
+        return self.url.partition("?")[0]
+
+    def open(self, url: str) -> None:
+        self.url, self.stale, self.watches = url, True, None
+        self._sent, self._waiting = {}, {}
+
+    def offer(self, regions: dict[str, str], **news: Any) -> None:
+        """Only what differs is sent, and a slow tab gets only the latest of each."""
+        for key, content in (*((f"#{id}", html) for id, html in regions.items()), *news.items()):
+            if self._sent.get(key) != content:
+                self._sent[key] = self._waiting[key] = content
+                self.ready.set()
+
+    def take(self) -> dict[str, Any]:
+        message, self._waiting = self._waiting, {}
+        self.ready.clear()
+        return message | {"url": self.url}
+
+    def end(self) -> None:
+        self.ended = True
+        self.ready.set()

@@ -1,0 +1,120 @@
+"""The two kinds of view: a `page`, which changes nothing and stays live, and a `form`, which does one thing."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, tzinfo
+from functools import wraps
+from typing import Any
+from urllib.parse import unquote, urlsplit
+from zoneinfo import ZoneInfo
+
+from django.contrib import messages
+from django.contrib.auth.views import redirect_to_login
+from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, HttpResponseRedirect
+from django.shortcuts import render
+from django.utils.http import url_has_allowed_host_and_scheme
+from django_htmx.http import HttpResponseClientRedirect
+
+from holdshort.approvals.access import rights
+from holdshort.approvals.access.models import User
+from holdshort.approvals.access.rights import Right
+from holdshort.console import errors
+from holdshort.runs import database
+from holdshort.runs.clock import clock
+from holdshort.runs.moments import parse_moment
+from holdshort.runs.refusals import Refusal
+from holdshort.runs.values import printable
+
+
+class Request(HttpRequest):
+    """A request of someone who is signed in and may use the console."""
+
+    user: User
+    live: bool = False  # made by a tab's socket: it has no session, and only live regions are kept
+
+
+@dataclass
+class Screen:
+    template: str
+    context: dict[str, Any] = field(default_factory=dict)
+    watches: Collection[str] | None = None  # the journals whose changes alter it; None for any
+    personal: bool = True  # False if it is the same for all users of a role, who then share one rendering
+    status: int = 200
+
+
+View = Callable[..., Screen | HttpResponse]
+Served = Callable[..., HttpResponse]
+
+PAGES: dict[Served, tuple[View, Right]] = {}
+"""What a socket may render again, by the view that its address resolves to."""
+
+
+def page(right: Right = Right.READ) -> Callable[[View], Served]:
+    def decorate(view: View) -> Served:
+        served = _guarded(view, right, ("GET", "HEAD"))
+        PAGES[served] = (view, right)
+        return served
+
+    return decorate
+
+
+def form(right: Right = Right.READ) -> Callable[[View], Served]:
+    """A refusal that the view raises is shown in the form that was sent, beside the field that it names."""
+    return lambda view: _guarded(view, right, ("POST",))
+
+
+def done(request: HttpRequest, url: str, message: str = "") -> HttpResponse:
+    """The answer to a form that did its job."""
+    if message:
+        messages.success(request, printable(message, 600))
+    return HttpResponseClientRedirect(url) if errors.by_htmx(request) else HttpResponseRedirect(url)
+
+
+def back(request: HttpRequest, otherwise: str = "/") -> str:
+    """The page that a form was sent from."""
+    url = request.headers.get("HX-Current-URL") or request.headers.get("Referer", "")
+    if not url_has_allowed_host_and_scheme(url, request.get_host()):
+        return otherwise
+    return "/" + urlsplit(url)._replace(scheme="", netloc="").geturl().lstrip("/\\")
+
+
+def zone(request: HttpRequest) -> tzinfo:
+    """The reader's time zone, as their browser told it."""
+    try:
+        return ZoneInfo(unquote(request.COOKIES.get("holdshort_zone", "UTC")))
+    except (LookupError, OSError, ValueError):
+        return UTC
+
+
+def moment(request: HttpRequest, text: str, *, field: str, end: bool = False) -> datetime | None:
+    """A time as the reader typed it, or None if they typed nothing."""
+    return parse_moment(text, now=clock.now(), zone=zone(request), end=end, field=field) if text.strip() else None
+
+
+def _guarded(view: View, right: Right, methods: tuple[str, ...]) -> Served:
+    @wraps(view)
+    def served(request: Request, **parts: Any) -> HttpResponse:
+        if request.method not in methods:
+            return HttpResponseNotAllowed(methods)
+        request.live = False
+        try:
+            if not request.user.is_authenticated:
+                return _sign_in_first(request)
+            rights.require(request.user, Right.READ)
+            rights.require(request.user, right)
+            answer = view(request, **parts)
+            if isinstance(answer, Screen):
+                return render(request, answer.template, answer.context, status=answer.status)
+            return answer
+        except Refusal as refusal:
+            return errors.refused(request, refusal)
+        except database.UNAVAILABLE:
+            return errors.database_down(request)
+
+    return served
+
+
+def _sign_in_first(request: HttpRequest) -> HttpResponse:
+    if errors.by_htmx(request):  # a redirect would throw away what was typed
+        return errors.show(request, 403, "You are signed out. Sign in again in another tab, then try once more.")
+    return redirect_to_login(request.get_full_path() if request.method == "GET" else back(request))

@@ -1,0 +1,1 @@
+"""Turning what the journal holds into HTML: components, values, differences and typed forms."""

@@ -1,0 +1,27 @@
+// What every page runs.
+import "./forms.js";
+import "./keys.js";
+import "./live.js";
+
+const remember = (name, value) => {
+  document.cookie = `holdshort_${name}=${encodeURIComponent(value)}; path=/; max-age=31536000; samesite=lax`;
+};
+remember("zone", Intl.DateTimeFormat().resolvedOptions().timeZone);
+
+document.addEventListener("click", ({ target }) => {
+  const opener = target.closest("[data-opens]");
+  if (opener) document.getElementById(opener.dataset.opens).showModal();
+  target.closest("[data-closes]")?.closest("dialog").close();
+  if (target.closest("[data-theme-switch]")) {
+    const page = document.documentElement.dataset;
+    const dark = page.theme ? page.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+    page.theme = dark ? "light" : "dark";
+    remember("theme", page.theme);
+  }
+});
+
+for (const toast of document.querySelectorAll(".toast.success")) setTimeout(() => toast.remove(), 6000);
+for (const current of document.querySelectorAll(".side nav [aria-current], .tabs [aria-current]")) {
+  const strip = current.closest("nav");
+  strip.scrollLeft = current.getBoundingClientRect().right - strip.getBoundingClientRect().right + 48;
+}

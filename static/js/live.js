@@ -1,0 +1,122 @@
+// The tab's one websocket. It says which page it shows, and is sent that page's regions whenever they differ.
+import { morph } from "./morph.js";
+import { wordTimes } from "./times.js";
+
+const SIGNED_OUT = 4401;
+const SILENCE = 25000;
+const STATES = { live: "Live", lost: "Reconnecting", outage: "Database away", ended: "Signed out" };
+const token = document.querySelector("meta[name=csrf-token]").content;
+const light = document.getElementById("connection");
+const main = document.getElementById("main");
+const here = () => location.pathname + location.search;
+
+const pending = new Map(); // by region: HTML that could not be applied in full yet
+let socket, timer, shifted = 0, tries = 0;
+
+function show(state) {
+  if (light.dataset.state === state) return;
+  light.dataset.state = state;
+  light.textContent = STATES[state];
+  document.getElementById("signed-out").hidden = state !== "ended";
+}
+
+function connect() {
+  if (socket) {
+    socket.onclose = socket.onmessage = null;
+    socket.close();
+  }
+  socket = new WebSocket(`${location.origin.replace("http", "ws")}/live/`);
+  expect();
+  socket.onopen = ({ target }) => target.send(here());
+  socket.onmessage = ({ data }) => {
+    tries = 0;
+    expect();
+    receive(JSON.parse(data));
+  };
+  socket.onclose = ({ code }) => {
+    clearTimeout(timer);
+    show(code === SIGNED_OUT ? "ended" : "lost");
+    if (code !== SIGNED_OUT) timer = setTimeout(connect, Math.min(250 * 2 ** tries++, 4000) * (0.5 + Math.random()));
+  };
+}
+
+// A line can die without closing, as when a laptop sleeps.
+function expect() {
+  clearTimeout(timer);
+  timer = setTimeout(() => {
+    show("lost");
+    connect();
+  }, SILENCE);
+}
+
+function receive(message) {
+  if (message.url !== here()) return;
+  for (const [key, html] of Object.entries(message)) if (key.startsWith("#")) pending.set(key.slice(1), html);
+  apply();
+  if (message.state) show(message.state);
+  const others = document.getElementById("others");
+  if (others && message.others) {
+    others.hidden = !message.others.length;
+    others.lastElementChild.textContent = `Also looking: ${message.others.join(", ")}`;
+  }
+}
+
+function apply() {
+  if (!pending.size) return;
+  const selection = getSelection();
+  const row = document.querySelector("[data-rows] > :hover");
+  const top = row?.getBoundingClientRect().top;
+  for (const [id, html] of pending) {
+    const region = document.getElementById(id);
+    if (region && !selection.isCollapsed && selection.containsNode(region, true)) continue;
+    if (!region || morph(region, parse(html))) pending.delete(id);
+    if (region) htmx.process(region);
+  }
+  if (row?.isConnected) steady(row, top);
+  document.dispatchEvent(new Event("live:updated"));
+}
+
+function parse(html) {
+  const template = document.createElement("template");
+  template.innerHTML = html;
+  for (const input of template.content.querySelectorAll("[name=csrfmiddlewaretoken]")) input.value = token;
+  wordTimes(template.content);
+  return template.content;
+}
+
+// Something above the row under the pointer has grown or gone: keep the row where it is.
+function steady(row, top) {
+  const moved = () => row.getBoundingClientRect().top - top;
+  if (Math.abs(moved()) < 1) return;
+  scrollBy(0, moved());
+  if (moved() > 1) {
+    main.style.minHeight = `${scrollY + innerHeight + moved()}px`;
+    scrollBy(0, moved());
+  } else if (moved() < -1) {
+    shifted -= moved();
+    main.style.paddingTop = `${shifted}px`;
+  }
+}
+
+function catchUp() {
+  if (main.style.length && !document.querySelector("[data-rows]:hover")) {
+    main.style.minHeight = main.style.paddingTop = "";
+    shifted = 0;
+  }
+  apply();
+}
+
+const soon = () => setTimeout(catchUp);
+document.addEventListener("selectionchange", soon);
+for (const name of ["pointerout", "focusout"]) {
+  document.addEventListener(name, ({ target, relatedTarget }) => {
+    const list = target.closest?.("[data-rows]");
+    if (list && !list.contains(relatedTarget)) soon();
+  });
+}
+document.addEventListener("htmx:pushedIntoHistory", () => {
+  pending.clear();
+  if (socket.readyState === WebSocket.OPEN) socket.send(here());
+});
+for (const name of ["online", "focus"]) addEventListener(name, () => socket.readyState === WebSocket.CLOSED && connect());
+connect();
