@@ -11,7 +11,7 @@ from holdshort.runs.values import printable
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
-_CLOCK = re.compile(r"(?:^|[ t,]+|\bat )(\d{1,2}):(\d\d)(?::(\d\d))? ?([ap]m)?( ?(?:z|utc))?$")
+_CLOCK = re.compile(r"(?:^|t|,? (?:at )?)(\d{1,2}):(\d\d)(?::(\d\d))? ?([ap]m)?( ?(?:z|utc))?$")
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d{1,2})[-/.](\d{1,2})")
 _YEAR_LAST = re.compile(r"(\d{1,2})([-/.]) ?(\d{1,2})\2 ?(\d{4})")
 _NAMED = re.compile(
@@ -47,7 +47,7 @@ def _absolute(typed: str, now: datetime, end: bool, field: str) -> datetime:
             exact = datetime.fromisoformat(re.sub(r"(t[\d:.]+) (\d\d:\d\d)$", r"\1+\2", typed).upper())
             return exact if exact.tzinfo else exact.replace(tzinfo=now.tzinfo)
     clock = _CLOCK.search(typed)
-    day = _day((typed[: clock.start()].removesuffix(" at") or "today") if clock else typed, now, field)
+    day = _day((typed[: clock.start()] or "today") if clock else typed, now, field)
     if clock is None:
         return day + timedelta(days=end)
     hour = int(clock[1]) % 12 + 12 * (clock[4] == "pm") if clock[4] and int(clock[1]) <= 12 else int(clock[1])

@@ -1,12 +1,13 @@
 """Numbers as people type them."""
 
 import re
-import unicodedata
 from decimal import Decimal
 
 from holdshort.runs.refusals import Invalid
 from holdshort.runs.values import printable
 
+# Not Unicode's own folding, which would read "10³" as 103.
+_LOOKALIKES = {code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)} | {0x2212: "-", 0x2019: "'"}
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,3})?", re.IGNORECASE)
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+")
@@ -15,7 +16,7 @@ _GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([ ',._])\d{3}(?:\2\d{3})*)(?:(?!\2)[.
 
 def parse_number(text: str, *, field: str = "") -> Decimal:
     """`1234.5`, `1234,5`, `1,234.50`, `1.234,50` and `1 234` all work. A lone point is a decimal point."""
-    typed = unicodedata.normalize("NFKC", text[:500]).strip().replace("\u2212", "-").replace("\u2019", "'")
+    typed = " ".join(text[:500].translate(_LOOKALIKES).split())
     shown = printable(text.strip(), 40)
     if len(text) > 500:
         raise Invalid("is too long for a number.", field=field)

@@ -21,7 +21,9 @@ from holdshort.runs.values import printable, read_json
 
 class Token(HttpBearer):
     def authenticate(self, request: HttpRequest, token: str) -> User | None:
-        return accounts.bearer(token)
+        # The command line reads the local database by calling the API in its own process. No header maps to this key.
+        local: User | None = request.META.get("holdshort.user")
+        return local or accounts.bearer(token)
 
 
 class _ExactJson(Parser):

@@ -1,0 +1,55 @@
+import pytest
+
+from holdshort.approvals.policies import store
+from holdshort.runs import journal
+from holdshort.runs.refusals import Invalid
+from holdshort.runs.values import loads
+
+A, B = ({"name": name, "match": {}, "effect": "hold"} for name in "ab")
+
+
+@pytest.fixture
+def root(holdshort):
+    return holdshort.add_user("root", role="admin")
+
+
+def test_each_change_is_a_version_and_an_entry(root):
+    store.add(root, A)
+    store.change(root, "a", A)
+    store.change(root, "a", {"quorum": 2}, partly=True)
+    store.delete(root, "a")
+    said = [
+        (e.kind, e.actor, loads(e.payload)["version"]) for e in journal.read("system") if e.kind.startswith("policy")
+    ]
+    assert said == [("policy_added", "root", 1), ("policy_changed", "root", 2), ("policy_deleted", "root", 2)]
+
+
+def test_a_file_is_imported_as_it_was_exported(root):
+    store.add(root, A)
+    file = {"policies": [B | {"deadline": "1 day 1 h 1 min", "on_deadline": "skip"}]}
+    assert store.import_(root, file, replace=True, dry_run=True) == store.Imported(added=["b"], deleted=["a"])
+    assert store.export(root) == {"policies": [A]}
+    store.import_(root, file, replace=True)
+    assert store.export(root) == file
+    assert store.import_(root, file) == store.Imported(unchanged=["b"])
+
+
+@pytest.mark.only("sqlite")
+@pytest.mark.parametrize(
+    ("second", "said"),
+    [
+        (A, "policies.1.name: “a” is in the file twice"),
+        (B | {"qourum": 2}, "policies.1.qourum: is not known. Did you mean quorum?"),
+        (B | {"deadline": "5"}, "policies.1.deadline"),
+        (B | {"on_deadline": "skip"}, "policies.1.deadline: is required"),
+        (B | {"effect": "allow", "quorum": 2}, "policies.1.quorum: is about a gate"),
+        (B | {"match": {"arguments": {"amount": {"lt": "1,000"}}}}, "amount.lt: '1,000' could mean 1000 or 1.000"),
+        (B | {"match": {"arguments": {"amount": 5}}}, "policies.1.match.arguments: is like"),
+        (B | {"match": {"confidence_below": 70}}, "at most 1"),
+    ],
+)
+def test_a_bad_file_changes_nothing_and_names_the_place(root, second, said):
+    with pytest.raises(Invalid) as refused:
+        store.import_(root, {"policies": [A, second]})
+    assert said in str(refused.value)
+    assert store.rules() == []
