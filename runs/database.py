@@ -1,4 +1,4 @@
-"""Everything that differs between SQLite and PostgreSQL, and the one statement written by hand."""
+"""Everything that differs between SQLite and PostgreSQL, and the journal's two statements, written by hand."""
 
 import logging
 import threading
@@ -92,6 +92,20 @@ def append(entry: Entry, columns: dict[str, Any]) -> bool:
             return False
         connection.connection.execute(f"INSERT INTO runs_entry ({_COLUMNS}) VALUES ({'?,' * 8}?)", adapted(entry))
         return True
+
+
+def entries(run: str, *, after: int, through: int | None, limit: int) -> list[Entry]:
+    """Part of a journal, in order. Every replay reads all of one, and the ORM would take three times as long."""
+    connection = connections["default"]
+    connection.ensure_connection()
+    query = f"SELECT {_COLUMNS} FROM runs_entry WHERE run = %s AND seq > %s AND seq <= %s ORDER BY seq LIMIT %s"
+    values = [run, after, 2**31 - 1 if through is None else through, limit]
+    with connection.wrap_database_errors:
+        if connection.vendor != "sqlite":
+            rows = psycopg.Cursor(connection.connection).execute(query, values, binary=True).fetchall()
+            return list(map(Entry._make, rows))
+        rows = connection.connection.execute(query.replace("%s", "?"), values).fetchall()
+        return [Entry._make((*row[:5], row[5].replace(tzinfo=UTC), *row[6:])) for row in rows]
 
 
 @cache

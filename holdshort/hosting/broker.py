@@ -6,6 +6,9 @@ import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
+
+from celery.concurrency.thread import TaskPool
 
 from holdshort.runs.hints import hints
 from holdshort.runs.workers import tasks
@@ -17,7 +20,8 @@ class Sender:
     """What cannot be sent is dropped: workers also find queued runs in the database."""
 
     def __init__(self, redis_url: str) -> None:
-        tasks.app.conf.update(broker_url=redis_url)
+        # Not `broker_url`, which a CELERY_BROKER_URL meant for the users' own tasks would override.
+        tasks.app.conf.update(broker_read_url=redis_url, broker_write_url=redis_url)
         self._outgoing: queue.Queue[tuple[str, str, bool]] = queue.Queue(maxsize=20_000)
 
     def start(self) -> "Sender":
@@ -51,24 +55,63 @@ class Sender:
                 self._outgoing.task_done()
 
 
-def consume(worker: str, workflows: Iterable[str], concurrency: int) -> None:
-    """Run Celery's worker on a thread. The process's own signal handling decides when it ends."""
+class Consumer:
+    """Celery's worker, on a thread. The process's own signal handling decides when it ends."""
 
-    def run() -> None:
-        while True:
+    def __init__(self, worker: str, workflows: Iterable[str], concurrency: int) -> None:
+        self._worker, self._concurrency = worker, concurrency
+        self._queues = [tasks.queue_of(name) for name in workflows]
+        self._celery: Any = None
+        self._listening = threading.Event()
+
+    def start(self) -> "Consumer":
+        """Returns once it listens. If Redis is away it returns soon anyway, and listens when it can."""
+        threading.Thread(target=self._run, name="holdshort-celery", daemon=True).start()
+        self._listening.wait(3)
+        return self
+
+    def stop(self) -> None:
+        """Leave wake-ups to other workers, above all those of the runs that this one is about to hand back."""
+        queues, self._queues, cancelled = self._queues, [], threading.Event()
+
+        def cancel() -> None:
+            for name in queues:
+                self._celery.consumer.cancel_task_queue(name)
+            cancelled.set()
+
+        if self._celery:
+            self._celery.hub.call_soon(cancel)
+            cancelled.wait(0.5)
+
+    def _run(self) -> None:
+        def look_again(_: object) -> None:
+            self._celery.hub.call_soon(bool)
+
+        class Threads(TaskPool):
+            """While all threads are busy Celery stops listening, and by itself looks again only once a second."""
+
+            def on_apply(self, *args: Any, **kwargs: Any) -> Any:
+                result = super().on_apply(*args, **kwargs)
+                result.f.add_done_callback(look_again)
+                return result
+
+        while self._queues:
             try:
-                tasks.app.WorkController(
-                    hostname=f"holdshort@{worker}",
-                    pool_cls="threads",
-                    concurrency=concurrency,
-                    queues=queues,
+                self._celery = tasks.app.WorkController(
+                    hostname=f"holdshort@{self._worker}",
+                    pool_cls=Threads,
+                    concurrency=self._concurrency,
+                    queues=self._queues,
+                    ready_callback=lambda _: self._listening.set(),
                     without_gossip=True,
                     without_mingle=True,
                     without_heartbeat=True,
-                ).start()
+                )
+                self._celery.start()
             except Exception:
                 logger.exception("Celery's worker ended, and is started again.")
             time.sleep(1)
 
-    queues = [tasks.queue_of(name) for name in workflows]
-    threading.Thread(target=run, name="holdshort-celery", daemon=True).start()
+
+def consume(worker: str, workflows: Iterable[str], concurrency: int) -> Consumer:
+    return Consumer(worker, workflows, concurrency).start()

@@ -70,6 +70,7 @@ def postgres(url: str, *, pooled: bool = False) -> dict[str, Any]:
         "keepalives_idle": 10,
         "keepalives_interval": 5,
         "keepalives_count": 3,
+        "tcp_user_timeout": 25_000,  # keepalives are not sent while a query is unacknowledged
         "prepare_threshold": 5,
         **given,
         "options": f"{limit} {given.get('options', '')}".strip(),

@@ -7,9 +7,10 @@ import threading
 from collections.abc import Callable, Sequence
 
 import uvicorn
+from django.conf import settings
 
 from holdshort.console.asgi import application
-from holdshort.hosting import broker, loading
+from holdshort.hosting import broker, loading, setup
 from holdshort.hosting.config import Config, SetupError
 from holdshort.hosting.crew import DEFAULT_CONCURRENCY, Crew
 from holdshort.hosting.publisher import Publisher
@@ -50,6 +51,7 @@ def serve(
     """Until a signal. `ready` is called once workflows can be started, just before requests are answered."""
     if apps and not config.embedded:
         raise SetupError("In a cluster the server runs no workflows. Give --app to `holdshort worker` instead.")
+    settings.HOLDSHORT_URL = settings.HOLDSHORT_URL or address(listener)  # for links in notifications
     workflows, signals = loading.load(apps), Signals()
     crew = Crew(config, apps, workflows, concurrency=concurrency).start() if workflows else None
     sender = None if config.embedded else broker.Sender(config.redis_url).start()
@@ -57,6 +59,7 @@ def serve(
         sweeper.Loop("tail", [Tail()], interval=0.5).start()
     start_sweeping()
     ready()
+    setup.calm_collector()
     database.disconnect()
 
     options = uvicorn.Config(application, lifespan="off", log_config=None, access_log=False, server_header=False)

@@ -1,6 +1,7 @@
 """Getting a process ready: Django, the database's tables, and logging."""
 
 import fcntl
+import gc
 import logging
 import os
 from collections.abc import Iterator
@@ -44,6 +45,12 @@ def migrate(config: Config) -> int:
         if pending := _pending():
             call_command("migrate", verbosity=0, skip_checks=True)
         return pending
+
+
+def calm_collector() -> None:
+    """For a process that has loaded its code. Otherwise collecting garbage takes half the time of a long replay."""
+    gc.freeze()
+    gc.set_threshold(max(gc.get_threshold()[0], 50_000))
 
 
 def log_to_terminal(level: int = logging.INFO) -> None:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from holdshort.hosting import broker, loading
+from holdshort.hosting import broker, loading, setup
 from holdshort.hosting.config import Config, SetupError
 from holdshort.hosting.crew import Crew
 from holdshort.hosting.publisher import Publisher
@@ -25,9 +25,11 @@ def work(config: Config, apps: Sequence[str], *, concurrency: int, queues: Seque
     Publisher().start()
     crew = Crew(config, apps, workflows, concurrency=concurrency).start()
     start_sweeping()
-    broker.consume(crew.worker.id, workflows, concurrency)
+    consumer = broker.consume(crew.worker.id, workflows, concurrency)
+    setup.calm_collector()
     logger.info("Worker %s is ready, with %d threads for: %s.", crew.worker.id, concurrency, ", ".join(workflows))
     signals.asked.wait()
     logger.info("Handing runs back as their steps end. Signal again not to wait.")
+    consumer.stop()
     crew.stop(signals.impatient)
     sender.drain()

@@ -30,7 +30,8 @@ class Claim:
         self.history = history
         self.actor = f"worker:{worker}"
         self.token = token
-        self._heard = time.monotonic()
+        # When it last asked the database, not when it got the answer: a freeze in between must count as silence.
+        self._heard = float("-inf")
 
     @property
     def held(self) -> bool:
@@ -38,7 +39,7 @@ class Claim:
 
     def offer(self, body: p.Payload, step: int | None = None) -> bool:
         """Append if the head is where this worker last saw it. Otherwise catch up, and say no."""
-        history = self.history
+        history, asked = self.history, time.monotonic()
         entry = chain(
             history.hash, history.run, history.head + 1, body.kind, step, self.actor, clock.now(), write(body)
         )
@@ -46,7 +47,7 @@ class Claim:
         # A commit whose answer was lost is sent again, and then finds its own hash.
         if database.persist(lambda: database.append(entry, columns) or journal.holds(entry)):
             history.apply(entry, body)
-            self._heard = time.monotonic()
+            self._heard = asked
             hints.changed(history.run)
             return True
         database.persist(self.catch_up)
@@ -63,6 +64,7 @@ class Claim:
         """Do `work` in a transition while the claim holds, with the history caught up."""
         appended: list[tuple[Entry, p.Payload]] = []
         result: T | None = None
+        asked = time.monotonic()
 
         def attempt() -> None:
             nonlocal appended, result
@@ -81,19 +83,20 @@ class Claim:
         database.persist(attempt)
         for entry, body in appended:
             self.history.apply(entry, body)
-        self._heard = time.monotonic()
+        self._heard = asked
         return result
 
     def confirm(self) -> None:
         """After a silence in which the lease may have run out, look before starting anything."""
-        if time.monotonic() - self._heard > tuning().lease_seconds / 2:
+        while self.held and time.monotonic() - self._heard > tuning().lease_seconds / 2:
             database.persist(self.catch_up)
         self._require_held()
 
     def catch_up(self) -> None:
+        asked = time.monotonic()
         for entry in journal.read(self.history.run, after=self.history.head):
             self.history.apply(entry, entry.body())
-        self._heard = time.monotonic()
+        self._heard = asked
 
     def _require_held(self) -> None:
         if not self.held:

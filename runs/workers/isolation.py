@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from holdshort.runs import database, journal
 from holdshort.runs import payloads as p
+from holdshort.runs.clock import clock
 from holdshort.runs.engine.claim import Claim, ClaimLost
 from holdshort.runs.engine.execution import Execution
 from holdshort.runs.engine.host import Host
@@ -55,6 +56,7 @@ def supervise(claim: Claim, command: Sequence[str], host: Host) -> None:
 def run_alone(run_id: str, host: Host, token: str) -> None:
     signal.signal(signal.SIGUSR1, lambda *_: setattr(host, "stopping", True))
     threading.Thread(target=_die_with_worker, daemon=True).start()
+    database.persist(clock.sync)
     claim = Claim(database.persist(lambda: journal.history(run_id)), host.id, token)
     if claim.held:
         execute(Execution(claim, host))

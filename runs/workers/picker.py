@@ -4,13 +4,19 @@ Embedded, this is how all work starts. In a cluster it only takes runs that have
 this worker has a free thread: their wake-ups were lost, or the broker is down.
 """
 
+import logging
 import queue
 import threading
 from datetime import timedelta
 
+from holdshort.runs import database
 from holdshort.runs.clock import clock
 from holdshort.runs.workers import sweeper, tasks
 from holdshort.runs.workers.worker import Worker
+
+logger = logging.getLogger(__name__)
+
+_IDLE_SECONDS = 10
 
 
 class Picker:
@@ -40,7 +46,14 @@ class Picker:
 
     def _work(self) -> None:
         while True:
-            run_id = self._todo.get()
-            tasks.advance.apply((run_id,))
+            try:
+                run_id = self._todo.get(timeout=_IDLE_SECONDS)
+            except queue.Empty:
+                database.disconnect()  # in a cluster these threads are seldom needed, and connections are scarce
+                run_id = self._todo.get()
+            try:
+                tasks.advance.apply((run_id,))
+            except Exception:
+                logger.exception("The task for run %s could not be applied.", run_id)
             self._picked.discard(run_id)
             self.loop.nudge()

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from holdshort.runs import database
 from holdshort.runs import payloads as p
@@ -22,7 +22,7 @@ _LISTED_FOR = timedelta(minutes=10)  # a lost worker stays on the workers page t
 class Rescuer:
     def __init__(self) -> None:
         self._not_before = 0.0
-        self._last_round: float | None = None
+        self._last_round: tuple[float, datetime] | None = None
 
     def after_outage(self) -> None:
         """Workers could not renew their leases either, so each gets a whole lease to report back."""
@@ -35,22 +35,29 @@ class Rescuer:
         now, _ = clock.sync()
         up_since = database.up_since()
         beats = dict(WorkerProcess.objects.values_list("id", "beat_at"))
-        if self._last_round and time.monotonic() - self._last_round > max(
-            lease.total_seconds() / 2, 4 * sweeper.INTERVAL
-        ):
-            self.after_outage()  # no error was seen, but the database, or this machine, stood still
+        if self._lost_track(now):
+            self.after_outage()
         patient = time.monotonic() < self._not_before or bool(up_since and now - up_since < lease)
 
         dead = {worker for worker in beats if presence.known_dead(worker)}
-        for run_id, worker, life in held:
-            if worker in dead or (not patient and (worker not in beats or now - beats[worker] > lease)):
-                rescue(run_id, life["claim"])
-        for worker in dead | {
-            worker for worker, beat in beats.items() if not patient and now - beat > lease + _LISTED_FOR
-        }:
-            presence.forget(worker)
-        self._last_round = time.monotonic()
+        # A beat far in the future was its worker's last before the clock was set back.
+        live = {worker for worker, beat in beats.items() if abs(now - beat) <= lease}
+        lost = [(run, life) for run, worker, life in held if worker in dead or not (patient or worker in live)]
+        for run_id, life in lost:
+            rescue(run_id, life["claim"])
+        for worker, beat in beats.items():
+            if worker in dead or (not patient and abs(now - beat) > lease + _LISTED_FOR):
+                presence.forget(worker)
+        self._last_round = (time.monotonic(), database.now() if lost else now)
         return False
+
+    def _lost_track(self, now: datetime) -> bool:
+        """Whether, with no error to show for it, the database or this machine stood still, or the clock was set."""
+        if self._last_round is None:
+            return False
+        ticked, then = self._last_round
+        gap = max(time.monotonic() - ticked, abs(now - then).total_seconds())
+        return gap > max(tuning().lease_seconds / 2, 4 * sweeper.INTERVAL)
 
 
 def rescue(run_id: str, claim: str) -> None:

@@ -25,7 +25,8 @@ handlers: list[Callable[[str], None]] = []
 """This process's worker, once it has one."""
 
 
-@app.task(name="holdshort.advance")
+# Bound now: threads that meet a lazy task together can find it half made.
+@app.task(name="holdshort.advance", lazy=False, shared=False)
 def advance(run_id: str) -> None:
     handlers[-1](run_id)
 

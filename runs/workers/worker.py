@@ -50,13 +50,17 @@ class Worker(Host):
         self._isolate, self._only_tree = isolate, only_tree
         self._slots = threading.BoundedSemaphore(concurrency)
         self._claims: dict[str, Execution | None] = {}  # by token, from before the claim until after its end
+        self._shunned: dict[str, float] = {}  # runs that could not be taken, and until when
         self._heart = sweeper.Loop("heartbeat", [self._beat], interval=tuning().lease_seconds / 5)
+        # On a thread of its own, because it may wait for a lock, and the heartbeat never must.
+        self._lookout = sweeper.Loop("lookout", [self._rescue_dropped], interval=tuning().lease_seconds / 2)
 
     def start(self) -> None:
         self._lock = presence.hold_lock(self.id)
         self._started_at = database.now()
         self._beat()
         self._heart.start()
+        self._lookout.start()
         tasks.handlers.append(self.advance)
 
     @property
@@ -65,7 +69,7 @@ class Worker(Host):
 
     def advance(self, run_id: str) -> None:
         """Claim the run, replay it, and run new steps until it ends or must wait."""
-        token = secrets.token_hex(6)
+        token, claim = secrets.token_hex(6), None
         with self._slots:
             self._claims[token] = None
             try:
@@ -79,11 +83,15 @@ class Worker(Host):
                     self._claims[token] = x = Execution(claim, self)
                     execute(x)
             except BaseException:
-                logger.exception("Run %s was dropped by its thread, and will be rescued.", run_id)
+                logger.exception("Run %s was dropped by its thread, and will be taken up again.", run_id)
                 database.recover()
-                return
+                if claim is None:  # it is still first in the queue, and would be tried without end
+                    self._shunned[run_id] = time.monotonic() + tuning().lease_seconds
+                    return
             finally:
                 del self._claims[token]
+        if claim.held:
+            self._lookout.nudge()
         self._pass_on_slot(claim.history.started.workflow)
 
     def queued(self) -> QuerySet[Run]:
@@ -92,6 +100,10 @@ class Worker(Host):
         for name, workflow in self.workflows.items():
             if workflow.concurrency and claiming.executing(name) >= workflow.concurrency:
                 runs = runs.exclude(route=name, kind="workflow")
+        if self._shunned:
+            now = time.monotonic()
+            self._shunned = {run: until for run, until in self._shunned.copy().items() if until > now}
+            runs = runs.exclude(id__in=list(self._shunned))
         return runs.filter(root=self._only_tree) if self._only_tree else runs
 
     def crowded(self) -> bool:
@@ -122,6 +134,7 @@ class Worker(Host):
                     with suppress(*database.UNAVAILABLE):  # its lease will run out instead
                         self._hand_back(token)
             time.sleep(0.02)
+        self._lookout.stop()
         self._heart.stop()
         with suppress(*database.UNAVAILABLE):
             presence.forget(self.id)
@@ -165,7 +178,10 @@ class Worker(Host):
                 )
         for run_id in doing:
             hints.changed(run_id)
-        # A task that ended without releasing its run has lost it, though this process lives.
+        return False
+
+    def _rescue_dropped(self) -> bool:
+        """A task that ended without releasing its run has lost it, though this process lives."""
         for run_id, claim in self._held():
             if claim not in self._claims:
                 rescue.rescue(run_id, claim)
