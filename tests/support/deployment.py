@@ -20,7 +20,8 @@ __all__ = ["PASSWORD", "Api", "Deployment", "Process"]
 
 PASSWORD = "cleared-for-takeoff-27L"
 ROOT = Path(__file__).resolve().parents[2]
-NOT_INHERITED = ("HOLDSHORT_", "OPENAI_", "CELERY_", "DJANGO_", "FORCE_COLOR")
+# Without cached bytecode, each process takes three times as long to start.
+NOT_INHERITED = ("HOLDSHORT_", "OPENAI_", "CELERY_", "DJANGO_", "FORCE_COLOR", "PYTHONDONTWRITEBYTECODE")
 
 Apps = Iterable[str | Path]
 # None removes a variable.

@@ -115,6 +115,7 @@ class Postgres(Server):
         # Root's own TMPDIR may be closed to other users.
         super().__init__(tempfile.mkdtemp(prefix="holdshort-postgres-", dir="/tmp" if as_root else None))
         self._data = self.directory / "data"
+        self.max_file_bytes: int | None = None  # from its next start on: as good as a full disk
         locale = "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8"
         environment = {name: value for name, value in os.environ.items() if not name.startswith("PG")}
         self._options: dict[str, Any] = {"cwd": self.directory, "env": environment | {"LC_ALL": locale}}
@@ -169,8 +170,11 @@ class Postgres(Server):
             "max_connections": 300,
         }
         arguments = [f"--{name}={value}" for name, value in settings.items()]
+        limited = (
+            ["/bin/sh", "-c", f'ulimit -f {self.max_file_bytes // 512}; exec "$@"', "sh"] if self.max_file_bytes else []
+        )
         return Process(
-            [self._programs / "postgres", "-D", self._data, *arguments],
+            [*limited, self._programs / "postgres", "-D", self._data, *arguments],
             name="postgres",
             log_file=self.directory / "log",
             orphan_signal="QUIT",  # KILL would leak its shared memory.

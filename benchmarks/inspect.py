@@ -1,0 +1,51 @@
+"""Opening a long run's memory at a checkpoint, and planning its rollback. Each try reads the journal afresh."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from statistics import median
+
+from benchmarks.figures import Figure, show
+from benchmarks.systems.holdshort_cluster import Cluster, running
+from tests.support.waiting import until
+
+STEPS = 10_000
+CHECKPOINTS = (1, STEPS // 2, STEPS)
+
+
+def measure(cluster: Cluster) -> Iterator[Figure]:
+    from holdshort.approvals import interventions
+    from holdshort.approvals.gates.models import Via
+    from holdshort.runs import inspecting, journal
+    from holdshort.runs.operations.rewinding import Rewind
+    from holdshort.runs.vocabulary import Mode, Then
+
+    worker = cluster.worker(1)
+    cluster.start("remembering", "long", steps=STEPS)
+    until(lambda: not cluster.unfinished(), timeout=300)
+    worker.terminate()
+
+    def open_memory(checkpoint: int) -> None:
+        assert len(inspecting.memory_at(journal.history("long"), checkpoint)) > checkpoint
+
+    def plan(step: int) -> None:
+        asked = Rewind(reason=None, from_step=step, mode=Mode.HARD, then=Then.PAUSE, dry_run=True)
+        shown = interventions.rewind(cluster.operator, "long", asked, via=Via.API).shown()
+        assert len(shown["steps"]) == STEPS - step + 1
+
+    for what, work in (("opening the memory", open_memory), ("planning a rollback", plan)):
+        slowest = max(median(_ms(partial(work, at)) for _ in range(5)) for at in CHECKPOINTS)
+        yield Figure(f"{what} of {STEPS:,} steps, slowest checkpoint", slowest, "ms", at_most=300)
+
+
+def _ms(work: Callable[[], None]) -> float:
+    began = time.perf_counter()
+    work()
+    return (time.perf_counter() - began) * 1000
+
+
+if __name__ == "__main__":
+    with running() as cluster:
+        status = show("inspect", measure(cluster))
+    sys.exit(status)

@@ -1,0 +1,69 @@
+"""Holdshort as a cluster. This process starts runs and decides gates with the functions that the server calls."""
+
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from benchmarks.systems import MARKS, Marks
+from holdshort.hosting import setup
+from holdshort.hosting.config import Config
+from tests.support.deployment import Deployment
+from tests.support.processes import Process
+from tests.support.servers import Postgres, Redis
+
+
+class Cluster:
+    """Modules with tables can be imported only once Django is set up, so the methods import them."""
+
+    def __init__(self, deployment: Deployment) -> None:
+        config = Config.from_environment({name: str(value) for name, value in deployment.env.items()})
+        setup.configure(config)
+        from holdshort.approvals.access import accounts
+        from holdshort.approvals.access.models import Role
+        from holdshort.hosting.broker import Sender
+
+        self._deployment, self.database_url = deployment, config.database_url
+        self.marks = Marks(deployment.directory / "marks")
+        self.operator = accounts.add_user("operator", role=Role.OPERATOR, actor="system")
+        Sender(config.redis_url).start()
+        setup.calm_collector()  # as a server does
+
+    def worker(self, threads: int, *, lease: float | None = None) -> Process:
+        return self._deployment.worker(threads, env={MARKS: self.marks.file, "HOLDSHORT_LEASE_SECONDS": lease})
+
+    def start(self, workflow: str, id: str, **input: Any) -> None:
+        from holdshort.runs.operations import starting
+
+        starting.start(workflow, input, actor="starter", id=id)
+
+    def unfinished(self) -> int:
+        from holdshort.runs.models import Run
+
+        return Run.objects.exclude(status="completed").count()
+
+    def parked(self) -> int:
+        from holdshort.runs.models import Run
+
+        return Run.objects.filter(status="waiting").count()
+
+    def decide(self, id: str) -> float:
+        from holdshort.approvals.gates import deciding
+        from holdshort.approvals.gates.models import Gate
+        from holdshort.runs.vocabulary import Verdict
+
+        gate, began = Gate.objects.get(run=id), time.monotonic()
+        deciding.decide(self.operator, gate.id, deciding.Choice(verdict=Verdict.APPROVE))
+        return began
+
+
+@contextmanager
+def running() -> Iterator[Cluster]:
+    with (
+        tempfile.TemporaryDirectory(prefix="holdshort-bench-") as folder,
+        Postgres() as postgres,
+        Redis() as redis,
+        Deployment(folder, apps=["benchmarks.systems.holdshort_flows"], postgres=postgres, redis=redis) as deployment,
+    ):
+        yield Cluster(deployment)

@@ -1,0 +1,187 @@
+"""Scripted operators. They act through the HTTP API, tell the truth from the ledger, and note what they asked for."""
+
+import json
+import random
+import threading
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+import httpx
+import psycopg
+
+from tests.chaos.faults import lives
+
+WORKFLOWS = ("order", "order", "delivery", "delivery", "parcel", "parcel", "parcel", "batch")
+INTERVENTIONS = ("pause", "retry", "memory", "soft", "hard", "hard")
+INTERVENING = 0.3
+ARRIVED = 7
+
+
+@dataclass
+class Notes:
+    """Something sent may have been carried out even if no answer came, so each is noted before it is sent."""
+
+    started: list = field(default_factory=list)
+    approvals: list = field(default_factory=list)  # thing, amount, at
+    denials: list = field(default_factory=list)  # "it did not happen", or "it was not undone": thing, at
+    write_offs: list = field(default_factory=list)  # soft rollbacks: run, at
+    decisions: list = field(default_factory=list)  # acknowledged: gate, run, kind, verdict, reason
+    interventions: list = field(default_factory=list)  # acknowledged: run, kind of entry, reason, what
+
+
+class Story:
+    """One run, from its start to its end. `look` does whatever an operator should do about it now."""
+
+    def __init__(self, number, seed, desk):
+        self.id, self._desk, self._random = f"run{number}", desk, random.Random(f"{seed} {number}")
+        self._workflow = self._random.choice(WORKFLOWS)
+        self._intervention = self._random.choice(INTERVENTIONS) if self._random.random() < INTERVENING else None
+        self._looks_left = self._random.choice(
+            (0, 2, 4, 6, 8, 1000, 1000, 1000)
+        )  # until then; or else once it has ended
+        self._started, self._event_due = False, self._workflow == "delivery"
+        self.over = False
+
+    def look(self):
+        desk, path = self._desk, f"/runs/{self.id}"
+        if not self._started:
+            desk.send("/runs", workflow=self._workflow, input={"name": self.id}, id=self.id)
+            desk.notes.started.append(self.id)
+            self._started = True
+            return
+        run, *children = desk.glance(self.id)
+        status, waits_on = run["status"], run["wait"] or {}
+        self._looks_left -= 1
+        if self._event_due and (waits_on.get("kind") == "event" or self._random.random() < 0.2):
+            desk.send(f"{path}/events/arrived", value=ARRIVED, id="the one event")
+            desk.notes.interventions.append({"run": self.id, "kind": "event_sent", "reason": None, "what": "event"})
+            self._event_due = False
+        elif self._intervention and status != "undoing" and (self._looks_left < 0 or status == "completed"):
+            self._intervene(run)
+        elif status == "paused":
+            desk.intervene(self.id, "resume", "resumed")
+        elif status == "failed":
+            desk.intervene(self.id, "retry", "rewound", what="retry of a failed run")
+        elif status in ("completed", "aborted"):
+            self.over = True
+        elif waits_on.get("kind") == "gate":
+            self._decide(waits_on["gate"])
+        elif waits_on.get("kind") == "children":
+            for child in children:
+                if gate := (child["wait"] or {}).get("gate"):
+                    self._decide(gate)
+
+    def _intervene(self, run):
+        desk, what = self._desk, self._intervention
+        if run["status"] in ("queued", "running", "waiting") and not run["pause"]:
+            desk.intervene(self.id, "pause", "paused")
+            return
+        if run["status"] == "running":
+            return
+        # Never tried twice: an operator who gets no answer does not order a second rollback blindly.
+        self._intervention, step = None, self._random.randint(1, max(run["step"], 1))
+        if what == "retry":
+            desk.intervene(self.id, "retry", "rewound", what="retry from an earlier step", from_step=step)
+        elif what != "pause":
+            body = {"mode": what, "from_step": step, "then": self._random.choice(("pause", "pause", "pause", "abort"))}
+            plan = desk.send(f"/runs/{self.id}/rollback", dry_run=True, **body)
+            if plan and what == "soft":
+                things = [effect["arguments"]["thing"] for effect in plan["effects"]]
+                desk.notes.write_offs += [{"thing": thing, "at": time.monotonic()} for thing in things]
+            if plan:
+                desk.intervene(self.id, "rollback", "rewound", what=f"{what} rollback", plan=plan["plan"], **body)
+
+    def _decide(self, gate_id):
+        desk = self._desk
+        gate = desk.read(f"/gates/{gate_id}")
+        if gate["status"] != "open":
+            return
+        thing, amount, luck = gate["arguments"]["thing"], gate["arguments"]["amount"], self._random.random()
+        if gate["kind"] == "action":
+            # It is shown what stands already, and does not order the same thing again.
+            if luck < 0.1 or any(other["arguments"]["thing"] == thing for other in gate["context"].get("already", ())):
+                desk.decide(gate, "skip")
+                return
+            edit = {"amount": amount + 1000} if luck < 0.3 else {}
+            desk.notes.approvals.append({"thing": thing, "amount": amount, **edit, "at": time.monotonic()})
+            desk.decide(gate, "edit" if edit else "approve", arguments=edit or None)
+            return
+
+        settled, asked_at = desk.nothing_under_way(gate, thing), time.monotonic()
+        if gate["kind"] == "in_doubt" and (receipt := desk.ledger.receipt(thing, gate["context"]["key"])):
+            if not desk.ledger.undone(thing, receipt):
+                desk.decide(gate, "edit", value=receipt)
+                return
+        elif gate["kind"] == "undo_failed" and desk.ledger.undone(thing, gate["context"]["result"]):
+            desk.decide(gate, "skip")
+            return
+        if settled or desk.hasty:
+            desk.notes.denials.append({"thing": thing, "at": asked_at})
+            if gate["kind"] == "in_doubt":
+                desk.notes.approvals.append({"thing": thing, "amount": amount, "at": asked_at})
+            desk.decide(gate, "approve")
+
+
+class Unanswered(Exception):
+    """The server, or its database, is down."""
+
+
+class Desk:
+    """What the operators share."""
+
+    def __init__(self, api, database_url, ledger, faults, *, hasty):
+        self._api, self.ledger, self._faults, self.hasty = api, ledger, faults, hasty
+        self.notes, self.surprises = Notes(), Counter()
+        self._database_url, self._connection, self._glancing = database_url, None, threading.Lock()
+
+    def glance(self, run):
+        """Where a run and then its children stand. From the database: polling the API would take most of the CPU."""
+        query = "SELECT status, step, lifecycle FROM runs_run WHERE id = %s OR parent_id = %s ORDER BY path"
+        with self._glancing:
+            try:
+                self._connection = self._connection or psycopg.connect(self._database_url, autocommit=True)
+                rows = self._connection.execute(query, [run, run]).fetchall()
+            except psycopg.OperationalError:
+                self._connection = None
+                raise Unanswered from None
+        return [json.loads(life) | {"status": status, "step": step} for status, step, life in rows]
+
+    def read(self, path, **query):
+        return self._request("GET", path, params=query)
+
+    def send(self, path, **body):
+        """The answer, or None if the state had moved on."""
+        return self._request("POST", path, json=body)
+
+    def decide(self, gate, verdict, **body):
+        reason = f"decision at {time.monotonic_ns()}"
+        if self.send(f"/gates/{gate['id']}/decision", verdict=verdict, reason=reason, version=gate["version"], **body):
+            said = {"gate": gate["id"], "run": gate["run"], "kind": gate["kind"], "verdict": verdict, "reason": reason}
+            self.notes.decisions.append(said)
+
+    def intervene(self, run, operation, kind, *, what=None, **body):
+        reason = f"{operation} at {time.monotonic_ns()}"
+        if self.send(f"/runs/{run}/{operation}", reason=reason, **body):
+            self.notes.interventions.append({"run": run, "kind": kind, "reason": reason, "what": what or operation})
+
+    def nothing_under_way(self, gate, thing):
+        """The care that "it did not happen" needs: no lost worker may still be about to make the call."""
+        entries = self.read(f"/runs/{gate['run']}/journal")["items"]
+        starters = {entry["actor"] for entry in entries if entry["kind"] in ("action_started", "undo_started")}
+        if any(self._faults.could_still_act(int(actor.split("-")[-2])) for actor in starters):
+            return False
+        return not any(lives(pid) for pid in self.ledger.callers(thing) - self._faults.killed.keys())
+
+    def _request(self, method, path, **options):
+        try:
+            response = self._api.client.request(method, path, timeout=20, **options)
+        except httpx.TransportError:
+            raise Unanswered from None
+        if response.is_success:
+            return response.json()
+        if response.status_code == 409:
+            return None
+        if response.status_code != 503:
+            self.surprises[f"{method} {path} gave {response.status_code}: {response.text}"] += 1
+        raise Unanswered

@@ -1,0 +1,136 @@
+"""One whole chaos: set a cluster up, drive runs through faults, let it calm down, and gather the evidence."""
+
+import queue
+import threading
+import time
+from collections import Counter, defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psycopg
+from psycopg.rows import dict_row
+
+from tests.chaos import ledger
+from tests.chaos.faults import LEASE, Faults
+from tests.chaos.judge import Evidence, Verdict, judge
+from tests.chaos.operators import Desk, Story, Unanswered
+from tests.support.deployment import Deployment
+from tests.support.servers import Postgres, Redis
+
+OPERATORS = 4
+IN_FLIGHT = 60
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    seed: int = 1
+    runs: int = 2000
+    faults: int = 200
+    fencing: bool = True
+    hasty: bool = False
+    calm_seconds: float = 90  # a run that has not ended this long after the last fault is stranded
+    limit_seconds: float = 3600
+
+
+@dataclass
+class Result:
+    verdict: Verdict
+    evidence: Evidence
+    faults: Counter
+    surprises: Counter  # answers that the API should never give
+    seconds: float
+
+
+def storm(options, directory, *, progress=lambda text: None):
+    book = Path(directory) / "ledger"
+    apps = ["tests.chaos.flows", *([] if options.fencing else ["tests.chaos.unfenced"])]
+    env = {ledger.VARIABLE: book, "HOLDSHORT_LEASE_SECONDS": LEASE}
+    with (
+        Postgres() as postgres,
+        Redis() as redis,
+        Deployment(directory, apps=apps, postgres=postgres, redis=redis, env=env) as deployment,
+    ):
+        api = deployment.api("ada", "admin")
+        deployment.serve()
+        faults = Faults(deployment, options.seed)
+        policy = {"name": "announcements", "match": {"action": "announce"}, "effect": "allow"}
+        api.post("/policies", json=policy).raise_for_status()
+        url, began = postgres.url(deployment.database), time.monotonic()
+        desk = Desk(api, url, ledger.Ledger(book), faults, hasty=options.hasty)
+        with Shift(desk, options.seed) as shift:
+            # Runs keep coming until the last fault, and faults until the last run has started.
+            while shift.begun < options.runs or faults.count.total() < options.faults:
+                if time.monotonic() - began > options.limit_seconds:
+                    break
+                faults.strike()
+                # On a slow machine, faults that never let up would leave no work to strike at.
+                due, latest = faults.count.total() * options.runs / options.faults, time.monotonic() + 5
+                while shift.begun < min(due, options.runs) and time.monotonic() < latest:
+                    faults.pass_time(0.05)
+                progress(f"{faults.count.total()} faults, {shift.begun} runs started, {shift.ended} ended")
+            shift.closing = True
+            deadline = time.monotonic() + options.calm_seconds
+            faults.pass_time(0.1)
+            while (shift.ended < shift.begun or faults.anyone_frozen) and time.monotonic() < deadline:
+                faults.pass_time(0.1)
+            faults.pass_time(LEASE)  # for late results
+        runs, journals = _stored(url)
+        evidence = Evidence(runs, journals, desk.ledger.things(), desk.notes, faults.killed)
+        return Result(judge(evidence), evidence, faults.count, desk.surprises, time.monotonic() - began)
+
+
+class Shift:
+    """The operators' threads. They take turns on the runs in flight, and start another for each that ends."""
+
+    def __init__(self, desk, seed):
+        self._desk, self._seed, self._lock = desk, seed, threading.Lock()
+        self._turns = queue.SimpleQueue()
+        self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(OPERATORS)]
+        self.begun = self.ended = 0
+        self.closing = self._over = False
+
+    def __enter__(self):
+        for _ in range(IN_FLIGHT):
+            self._begin()
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._over = True
+        for thread in self._threads:
+            thread.join()
+
+    def _begin(self):
+        self.begun += 1
+        self._turns.put((0, Story(self.begun, self._seed, self._desk)))
+
+    def _work(self):
+        while not self._over:
+            with suppress(queue.Empty):
+                due, story = self._turns.get(timeout=0.1)
+                time.sleep(max(due - time.monotonic(), 0))
+                try:
+                    story.look()
+                except Unanswered:
+                    pass
+                except Exception as error:
+                    self._desk.surprises[f"{story.id}: {error!r}"] += 1
+                if not story.over:
+                    self._turns.put((time.monotonic() + 0.2, story))
+                    continue
+                with self._lock:
+                    if not self.closing:
+                        self._begin()
+                    self.ended += 1
+
+
+def _stored(url):
+    journals = defaultdict(list)
+    with psycopg.connect(url, row_factory=dict_row) as connection:
+        connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+        runs = {row["id"]: row for row in connection.execute("SELECT id, status, head, hash FROM runs_run")}
+        for entry in connection.execute("SELECT * FROM runs_entry ORDER BY run, seq"):
+            journals[entry["run"]].append(entry)
+    return runs, dict(journals)
