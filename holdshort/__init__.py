@@ -3,6 +3,8 @@
 Importing this package and decorating functions need no settings, database or Django set-up.
 """
 
+from typing import TYPE_CHECKING
+
 from holdshort.runs.sdk import memory
 from holdshort.runs.sdk.decorators import action, step, workflow
 from holdshort.runs.sdk.durable import (
@@ -32,8 +34,21 @@ from holdshort.runs.sdk.outcomes import (
 )
 from holdshort.runs.sdk.within import attempt, idempotency_key, instructions, report
 
+if TYPE_CHECKING:
+    from holdshort.client import Client
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "Client":  # on first use, so that workflows don't pay for importing httpx
+            from holdshort.client import Client
+
+            return Client
+        raise AttributeError(f"module 'holdshort' has no attribute {name!r}")
+
+
 __all__ = [
     "Attempt",
+    "Client",
     "Decision",
     "Handle",
     "InvalidArguments",

@@ -4,7 +4,21 @@ from typing import Any
 
 import click
 
-from holdshort.cli import accounts, demo, processes
+from holdshort.cli import (
+    accounts,
+    alerts,
+    audit,
+    channels,
+    checking,
+    demo,
+    gates,
+    maintenance,
+    policies,
+    processes,
+    runs,
+    starting,
+)
+from holdshort.cli.terminal import visible
 from holdshort.runs.refusals import Refusal
 
 
@@ -12,14 +26,20 @@ class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except Refusal as refusal:
-            raise click.ClickException(str(refusal)) from None
+        except (Refusal, TimeoutError) as refusal:
+            raise click.ClickException(visible(str(refusal), keep="\n")) from None
 
 
-@click.group("holdshort", cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    "holdshort", cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
 @click.version_option(package_name="holdshort", prog_name="holdshort")
 def main() -> None:
-    """Run AI-agent workflows durably, and hold them short of risky actions until an operator decides."""
+    """Run AI-agent workflows durably, and hold them short of risky actions until an operator decides.
+
+    Commands that decide or change something ask the server at HOLDSHORT_URL, as the user of HOLDSHORT_TOKEN. With no
+    token, those that only read use the database itself.
+    """
 
 
 for _command in (
@@ -29,5 +49,15 @@ for _command in (
     processes.migrate,
     accounts.user,
     accounts.token,
+    starting.run,
+    checking.check,
+    runs.runs,
+    gates.gates,
+    policies.policies,
+    maintenance.maintenance,
+    alerts.alerts,
+    alerts.alert_rules,
+    channels.channels,
+    audit.audit,
 ):
     main.add_command(_command)

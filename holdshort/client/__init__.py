@@ -1,1 +1,30 @@
-"""The HTTP API from Python."""
+"""The HTTP API from Python, without Django. Each module adds one topic's calls to a `Connection`."""
+
+from holdshort.client.alerting import AlertCalls
+from holdshort.client.errors import ServerError, Unauthorized, Unavailable
+from holdshort.client.gates import GateCalls
+from holdshort.client.governing import GovernanceCalls
+from holdshort.client.records import Record
+from holdshort.client.runs import RunCalls
+from holdshort.runs.refusals import Conflict, Forbidden, Invalid, NotFound, Refusal, TooLarge
+
+__all__ = [
+    "Client",
+    "Conflict",
+    "Forbidden",
+    "Invalid",
+    "NotFound",
+    "Record",
+    "Refusal",
+    "ServerError",
+    "TooLarge",
+    "Unauthorized",
+    "Unavailable",
+]
+
+
+class Client(RunCalls, GateCalls, GovernanceCalls, AlertCalls):
+    """One user's way into a server. Threads may share it.
+
+    `url` and `token` default to HOLDSHORT_URL and HOLDSHORT_TOKEN. A list comes whole, unless `limit` cuts it short.
+    """

@@ -1,0 +1,42 @@
+"""`holdshort audit`."""
+
+from functools import partial
+from typing import Any
+
+import click
+
+from holdshort.cli import connecting, options, terminal, wording
+from holdshort.cli.terminal import when
+from holdshort.runs.vocabulary import Verdict
+
+
+@click.group()
+def audit() -> None:
+    """See who did what, and why."""
+
+
+@audit.command("list")
+@click.option("--run", metavar="ID", help="Only this run's journal, or `system`.")
+@click.option("--actor", help="A user's name, policy:NAME, worker:ID or system.")
+@click.option("--kind", help="A kind of entry, such as decided or rewound.")
+@click.option("--action", help="An action's name.")
+@click.option("--verdict", type=options.choice(Verdict))
+@click.option("--since", metavar="WHEN", help="Such as yesterday, '2 hours ago' or 2030-01-31, in UTC.")
+@click.option("--until", metavar="WHEN", help="A day counts to its end.")
+@click.option("--all", "everything", is_flag=True, help="Also what the engine and policies did.")
+@options.search
+@options.limit(50)
+@options.as_json
+def list_entries(everything: bool, limit: int, as_json: bool, **filters: Any) -> None:
+    """List what people decided and changed, newest first. --actor and --kind look among all entries."""
+    columns: terminal.Columns = {
+        "At": lambda entry: when(entry.at),
+        "Actor": "actor",
+        "Run": "run",
+        "Kind": "kind",
+        "About": wording.gist,
+    }
+    fetch = partial(
+        connecting.reader().audit, people=not (everything or filters["actor"] or filters["kind"]), **filters
+    )
+    terminal.listing(fetch, columns, as_json=as_json, limit=limit, empty="No entries found.")

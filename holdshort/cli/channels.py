@@ -1,0 +1,92 @@
+"""`holdshort channels`."""
+
+import sys
+from functools import partial
+from typing import Any
+
+import click
+
+from holdshort.cli import connecting, options, terminal
+from holdshort.cli.terminal import when
+
+target_option = click.option(
+    "--target", required=True, help="Addresses, or a URL. With -, read from standard input, out of the shell's history."
+)
+
+
+@click.group()
+def channels() -> None:
+    """Say where notifications go."""
+
+
+@channels.command("list")
+@options.as_json
+def list_channels(as_json: bool) -> None:
+    """List the channels. Their secrets are never shown."""
+    columns = {"Channel": "name", "Kind": "kind", "Destination": "destination", "Last error": "error"}
+    terminal.listing(connecting.reader().channels, columns, as_json=as_json, empty="There are no channels.")
+
+
+@channels.command()
+@click.argument("name")
+@click.option("--kind", type=options.choice(["email", "webhook", "apprise"]), required=True)
+@target_option
+@options.as_json
+def add(name: str, kind: str, target: str, as_json: bool) -> None:
+    """Add a channel. A webhook's signing secret is printed this once."""
+    _saved(connecting.server().add_channel(name, kind, _read(target)), as_json)
+
+
+@channels.command()
+@click.argument("name")
+@target_option
+@options.as_json
+def change(name: str, target: str, as_json: bool) -> None:
+    """Give a channel another target. A webhook gets a new signing secret."""
+    _saved(connecting.server().change_channel(name, _read(target)), as_json)
+
+
+@channels.command()
+@click.argument("name")
+@options.as_json
+def test(name: str, as_json: bool) -> None:
+    """Send a test message. The exit status is 1 if it is not delivered."""
+    delivery = connecting.server().test_channel(name)
+    terminal.done(delivery, f"The test message's status is {delivery.status}. {delivery.error or ''}".strip(), as_json)
+    raise click.exceptions.Exit(int(delivery.status != "sent"))
+
+
+@channels.command()
+@click.argument("name")
+def delete(name: str) -> None:
+    """Delete a channel that no rule or policy names."""
+    connecting.server().delete_channel(name)
+    terminal.say(f"Deleted “{name}”.")
+
+
+@channels.command()
+@click.option("--channel", metavar="NAME", help="Only this channel's.")
+@click.option("--status", type=options.choice(["pending", "sent", "failed"]))
+@options.limit(50)
+@options.as_json
+def log(limit: int, as_json: bool, **filters: Any) -> None:
+    """List deliveries, newest first."""
+    columns: terminal.Columns = {
+        "At": lambda delivery: when(delivery.created_at),
+        "Channel": "channel",
+        "Status": "status",
+        "Attempts": "attempts",
+        "Subject": "subject",
+        "Error": "error",
+    }
+    fetch = partial(connecting.reader().deliveries, **filters)
+    terminal.listing(fetch, columns, as_json=as_json, limit=limit, empty="No deliveries found.")
+
+
+def _read(target: str) -> str:
+    return sys.stdin.readline(65536).removeprefix("\ufeff").strip() if target == "-" else target
+
+
+def _saved(channel: Any, as_json: bool) -> None:
+    secret = f" Its signing secret, shown only now, is {channel.secret}" if channel.secret else ""
+    terminal.done(channel, f"“{channel.name}” goes to {channel.destination}.{secret}", as_json)

@@ -1,0 +1,37 @@
+"""`holdshort check`."""
+
+import sys
+from contextlib import redirect_stdout
+
+import click
+
+from holdshort.cli import connecting, options, terminal, wording
+from holdshort.cli.processes import app_option
+
+
+@click.command()
+@app_option
+@options.as_json
+def check(apps: tuple[str, ...], as_json: bool) -> None:
+    """Before a deploy: replay unfinished runs on new code.
+
+    It calls no step and changes no run. The exit status is 1 if any run would break, and each is named. Give every
+    APP that will be deployed: a run whose workflow is in none of them would be left with no code.
+    """
+    if not apps:
+        raise click.UsageError("Say which code to check: --app FILE.py, or --app MODULE.")
+    connecting.open_existing_database("Set HOLDSHORT_HOME, or a cluster's settings, to those of the deployment.")
+
+    from holdshort.hosting import loading
+    from holdshort.runs.engine.rehearsing import rehearse
+
+    with redirect_stdout(sys.stderr):  # a workflow's body may print
+        findings = list(rehearse(loading.load(apps)))
+    broken = [finding for finding in findings if finding.error]
+    if as_json:
+        terminal.print_json({"checked": len(findings), "broken": [vars(finding) for finding in broken]})
+    else:
+        for finding in broken:
+            terminal.say(f"Run {finding.run} of {finding.workflow} would break. {wording.error(finding.error)}")
+        terminal.say(f"Unfinished runs: {len(findings)}. Would break: {len(broken) or 'none'}.")
+    raise click.exceptions.Exit(int(bool(broken)))

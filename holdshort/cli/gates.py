@@ -1,0 +1,167 @@
+"""`holdshort gates`."""
+
+import json
+from functools import partial
+from typing import Any
+
+import click
+
+from holdshort.cli import connecting, options, terminal, wording
+from holdshort.cli.terminal import when, words
+from holdshort.runs.values import Json
+from holdshort.runs.vocabulary import GateKind, GateStatus, Verdict
+
+version = click.option("--version", type=int, help="The version that you saw. Needed once the gate has been edited.")
+
+
+@click.group()
+def gates() -> None:
+    """List, decide and assign gates."""
+
+
+@gates.command("list")
+@click.option("--status", type=options.choice([*GateStatus, "all"]), default="open", show_default=True)
+@click.option("--run", metavar="ID", help="Only this run's.")
+@click.option("--kind", type=options.choice(GateKind))
+@click.option("--mine", is_flag=True, help="Assigned to you, or unassigned and yours to decide.")
+@options.search
+@options.limit(50)
+@options.as_json
+def list_gates(status: str, limit: int, as_json: bool, **filters: Any) -> None:
+    """List gates: by default the open ones, most urgent first."""
+    columns: dict[str, Any] = {"Gate": "id", "Kind": "kind", "About": "title", "Run": "run"}
+    if status == GateStatus.OPEN:
+        columns |= {"Deadline": lambda gate: when(gate.deadline), "Assignee": "assignee"}
+    else:
+        columns |= {"Status": "status", "By": "settled_by"}
+    client = connecting.server() if filters["mine"] else connecting.reader()
+    fetch = partial(client.gates, status=None if status == "all" else status, **filters)
+    terminal.listing(fetch, columns, as_json=as_json, limit=limit, empty="No gates found.")
+
+
+@gates.command()
+@click.argument("id")
+@options.as_json
+def show(id: str, as_json: bool) -> None:
+    """Show a gate: the exact arguments, why it was held, and the memory behind it."""
+    gate = connecting.reader().gate(id)
+    if as_json:
+        terminal.print_json(gate)
+        return
+    is_open = gate.status == GateStatus.OPEN
+    terminal.details(
+        [
+            ("Gate", f"{gate.id}, {gate.kind}, version {gate.version}"),
+            ("About", gate.title),
+            ("Run", f"{gate.run} of {gate.workflow}" + (f", step {gate.step}" if gate.step else "")),
+            ("Status", gate.status if is_open else f"{gate.status} by {gate.settled_by}, {when(gate.settled_at)}"),
+            ("Arguments", _exactly(gate.arguments or None)),
+            ("Proposed", _exactly(gate.proposed) if gate.proposed != gate.arguments else None),
+            ("Value", _exactly(gate.value)),
+            ("Context", _exactly(gate.context or None)),
+            *(("Why", why) for why in gate.why),
+            *(("Needs", need) for need in gate.needs),
+            *(("Memory", f"{entry['key']}: {words(entry['value'])}") for entry in gate.memory),
+            ("Deadline", when(gate.deadline) or None),
+            ("Assignee", gate.assignee),
+            *(("Decision", _decision(decision)) for decision in gate.decisions),
+            ("Verdicts", ", ".join(gate.verdicts) if is_open else None),
+            ("Answer fits", gate.schema if is_open and gate.kind == GateKind.QUESTION else None),
+        ]
+    )
+
+
+def _add_verdict(verdict: Verdict, help: str) -> None:
+    @gates.command(verdict, help=help)
+    @click.argument("id")
+    @options.reason
+    @version
+    @options.as_json
+    def decide(id: str, reason: str | None, version: int | None, as_json: bool) -> None:
+        gate = connecting.server().decide(id, verdict, reason, version=version)
+        terminal.done(gate, wording.gate_is(gate), as_json)
+
+
+_add_verdict(
+    Verdict.APPROVE,
+    "Let the run go on as proposed.\n\nAt an in_doubt gate this says that the action did not happen, and runs it. "
+    "At a drift gate it acts on the old fact.",
+)
+_add_verdict(Verdict.SKIP, "Go on without the action or the answer.")
+_add_verdict(Verdict.ABORT, "End the gate's run.")
+
+
+@gates.command()
+@click.argument("id")
+@click.option("--arguments", metavar=options.JSON, help="The action's arguments that change, by name.")
+@click.option("--value", metavar=options.JSON, help="An answer, a step's output, or the result of an action in doubt.")
+@options.reason
+@version
+@options.as_json
+def edit(id: str, arguments: str | None, value: str | None, as_json: bool, **choice: Any) -> None:
+    """Approve with other arguments, or give a value.
+
+    At a drift gate give neither: the run takes the new fact, and redoes its work from there.
+    """
+    client, changed = connecting.server(), options.json_object(arguments, "--arguments")
+    if value is not None:
+        choice["value"] = options.json_value(value, "--value")
+    elif not changed and client.gate(id).kind != GateKind.DRIFT:
+        raise click.UsageError("Say what changes, with --arguments or --value.")
+    gate = client.decide(id, Verdict.EDIT, arguments=changed, **choice)
+    terminal.done(gate, wording.gate_is(gate), as_json)
+
+
+@gates.command()
+@click.argument("verdict", type=options.choice([Verdict.APPROVE, Verdict.SKIP, Verdict.ABORT]))
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@options.reason
+@options.as_json
+def batch(verdict: str, ids: tuple[str, ...], reason: str | None, as_json: bool) -> None:
+    """Decide like gates together. Each is recorded on its own, and the exit status is 1 if any is refused."""
+    client = connecting.server()
+    outcomes = client.decide_many(ids, verdict, reason)
+    if as_json:
+        terminal.print_json(outcomes)
+    for outcome in outcomes:
+        if outcome.refused:
+            terminal.say(f"Error: {outcome.id}: {outcome.refused}", err=True)
+        elif not as_json:
+            terminal.say(wording.gate_is(client.gate(outcome.id)))
+    raise click.exceptions.Exit(int(any(outcome.refused for outcome in outcomes)))
+
+
+@gates.command()
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@click.option("--to", metavar="USER", help="Who should look at them.")
+@click.option("--nobody", is_flag=True, help="Put them back for anyone.")
+@click.option("--note", help="For whoever takes over.")
+@options.as_json
+def assign(ids: tuple[str, ...], to: str | None, nobody: bool, note: str | None, as_json: bool) -> None:
+    """Hand gates over. It is advice, not a lock."""
+    if bool(to) == nobody:
+        raise click.UsageError("Give --to USER or --nobody.")
+    hand_over = partial(connecting.server().assign, to=to, note=note)
+    connecting.each(ids, hand_over, lambda gate: f"Gate {gate.id} is with {gate.assignee or 'nobody'}.", as_json)
+
+
+@gates.command()
+@click.argument("id")
+@click.option("--timeout", metavar="DURATION", help="Give up after this long, such as 90s.")
+@options.as_json
+def wait(id: str, timeout: str | None, as_json: bool) -> None:
+    """Wait for a gate's outcome. The exit status is 0 only if it was approved or edited."""
+    client = connecting.reader()
+    client.gate(id)  # a wrong address is told at once, and not taken for a restart
+    gate = client.wait_for_decision(id, timeout)
+    terminal.done(gate, wording.gate_is(gate), as_json)
+    raise click.exceptions.Exit(int(gate.status not in (GateStatus.APPROVED, GateStatus.EDITED)))
+
+
+def _exactly(value: Json) -> str | None:
+    return None if value is None else json.dumps(value, ensure_ascii=False, indent=2)
+
+
+def _decision(decision: Json) -> str:
+    said = [f"{decision['by']}: {decision['verdict']}", wording.changes(decision["changes"]), decision["reason"]]
+    return ", ".join(filter(None, said))

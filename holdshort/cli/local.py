@@ -1,0 +1,87 @@
+"""`holdshort run` with no server: starting a run in the database, and working on it in this process."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from holdshort.cli import connecting
+from holdshort.hosting import loading, setup
+from holdshort.hosting.config import Config, SetupError
+from holdshort.runs.values import Json
+from holdshort.runs.vocabulary import ENDED, SYSTEM, GateStatus, WaitsOn
+
+_SHOWN_GATES = 20
+
+
+class Local(ExitStack):
+    """Leaving it hands back what is still running. What has tables is imported only once Django is set up."""
+
+    def __init__(self, workflow: str, apps: Sequence[str]) -> None:
+        super().__init__()
+        self._config, self._apps = Config.from_environment(), apps
+        if apps:
+            setup.prepare(self._config)
+        else:
+            connecting.open_existing_database(
+                "Give --app APP to run it right here, or set HOLDSHORT_TOKEN and HOLDSHORT_URL to ask a server."
+            )
+        setup.log_to_terminal(logging.WARNING)
+        self._workflows = loading.load(apps)
+        if apps and workflow not in self._workflows:
+            has = ", ".join(sorted(self._workflows))
+            raise SetupError(f"--app {', '.join(apps)} has no workflow {workflow!r}. It has: {has}.")
+
+        from holdshort.runs import catalogue
+        from holdshort.runs.sdk.definitions import register
+
+        catalogue.publish(register.all())
+        if not self._config.embedded:
+            from holdshort.hosting import broker
+            from holdshort.hosting.publisher import Publisher
+
+            Publisher().start()
+            if not apps:  # with them, the run is this process's to take, and no worker is woken for it
+                self.callback(broker.Sender(self._config.redis_url).start().drain)
+
+    def start(self, workflow: str, input: Json, id: str | None, memory: Json) -> str:
+        from holdshort.runs.operations import starting
+
+        return starting.start(workflow, input, actor=SYSTEM, id=id, memory=memory)[0].id
+
+    def retry(self, id: str, reason: str) -> None:
+        from holdshort.runs.operations.rewinding import Rewind, rewind_locked
+        from holdshort.runs.transitions import transition
+
+        with transition(id) as tx:
+            rewind_locked(tx, Rewind(reason=reason), actor=SYSTEM)
+
+    def work_on(self, id: str, impatient: threading.Event) -> None:
+        from holdshort.hosting.crew import Crew
+        from holdshort.runs.models import Run
+        from holdshort.runs.workers.rescue import start_sweeping
+
+        self._root = Run.objects.get(id=id).root
+        self.callback(Crew(self._config, self._apps, self._workflows, only_tree=self._root).start().stop, impatient)
+        start_sweeping()
+
+    def rests(self) -> bool:
+        """Whether the whole tree of runs waits for something else than this process. One query, so one moment."""
+        from django.db.models import Exists, OuterRef, Q
+
+        from holdshort.approvals.gates.models import Gate
+        from holdshort.runs.clock import clock
+        from holdshort.runs.models import Run
+
+        now = clock.now()
+        moving = Q(worker__gt="") | Q(queued_at__isnull=False, route__in=self._workflows)
+        soon = Q(waits_on__in=(WaitsOn.BACKOFF, WaitsOn.RATE_LIMIT), paused_by="")
+        due = Q(wake_at__lte=now) | Q(Exists(Gate.objects.filter(run=OuterRef("id"), acts_at__lte=now)))
+        tree = Run.objects.filter(Q(id=self._root) | Q(root=self._root, parent__isnull=False))
+        return not tree.exclude(status__in=ENDED).filter(moving | soon | due).exists()
+
+    def open_gates(self) -> list[tuple[str, str]]:
+        from holdshort.approvals.gates.models import Gate
+
+        gates = Gate.objects.filter(run__root=self._root, status=GateStatus.OPEN).order_by("opened_at")
+        return list(gates.values_list("id", "title")[:_SHOWN_GATES])

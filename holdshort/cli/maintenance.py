@@ -1,0 +1,46 @@
+"""`holdshort maintenance`."""
+
+import click
+
+from holdshort.cli import connecting, options, terminal
+from holdshort.cli.terminal import when
+
+
+@click.group()
+def maintenance() -> None:
+    """Schedule windows in which runs pause, and after which they resume."""
+
+
+@maintenance.command("list")
+@options.as_json
+def list_windows(as_json: bool) -> None:
+    """List the windows that are open or still to come."""
+    columns: terminal.Columns = {
+        "Window": "id",
+        "Workflow": lambda window: window.workflow or "(all)",
+        "From": lambda window: when(window["from"]),
+        "Until": lambda window: when(window.until),
+        "By": "by",
+        "Reason": "reason",
+    }
+    terminal.listing(connecting.reader().maintenance, columns, as_json=as_json, empty="No window is scheduled.")
+
+
+@maintenance.command()
+@click.option("--from", "start", default="now", show_default=True, metavar="WHEN", help="When it opens.")
+@click.option("--until", required=True, metavar="WHEN", help=f"When it closes, {options.WHEN}.")
+@click.option("--workflow", help="Only runs of this workflow. [default: all]")
+@options.required_reason
+@options.as_json
+def add(start: str, until: str, workflow: str | None, reason: str, as_json: bool) -> None:
+    """Schedule a window."""
+    window = connecting.server().add_maintenance(start, until, reason, workflow=workflow)
+    terminal.done(window, f"Window {window.id} is from {when(window['from'])} until {when(window.until)}.", as_json)
+
+
+@maintenance.command()
+@click.argument("id", type=int)
+def delete(id: int) -> None:
+    """Cancel a window. Runs that it has paused resume."""
+    connecting.server().delete_maintenance(id)
+    terminal.say(f"Cancelled window {id}.")

@@ -1,0 +1,65 @@
+"""Options that several commands share."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from holdshort.runs.refusals import Invalid
+from holdshort.runs.tuning import tuning
+from holdshort.runs.values import Json, read_json
+
+JSON = "JSON|@FILE|-"
+WHEN = "such as 'in 2h' or '2030-01-31 09:00', in UTC unless it names a zone"
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+search = click.option("--search", "-q", "q", metavar="WORDS", help="Only those with all of these words.")
+reason = click.option("--reason", "-r", help="Why. It goes on record.")
+required_reason = click.option("--reason", "-r", required=True, help="Why. It goes on record.")
+
+
+def limit(default: int) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option("--limit", type=click.IntRange(0), default=default, show_default=True, help="0 shows all.")
+
+
+def choice(values: Any) -> click.Choice[str]:
+    return click.Choice([str(value) for value in values], case_sensitive=False)
+
+
+def json_value(typed: str, field: str) -> Json:
+    """JSON as it was typed, from the file after an @, or for a dash from standard input."""
+    if typed == "-" or typed.startswith("@"):
+        return json_file(typed.removeprefix("@"), field)
+    try:
+        return read_json(typed, field=field)
+    except Invalid as error:
+        if os.path.isfile(typed):
+            hint = f" To read that file, write @{typed}."
+        else:
+            hint = (
+                "" if typed.lstrip().startswith(("{", "[", '"')) else """ Text needs its own quotes: '"like this"'."""
+            )
+        raise Invalid(error.message + hint, field=field) from None
+
+
+def json_object(typed: str | None, field: str) -> dict[str, Json] | None:
+    if typed is None:
+        return None
+    if not isinstance(value := json_value(typed, field), dict):
+        raise Invalid("""must be a JSON object, such as '{"name": "value"}'.""", field=field)
+    return value
+
+
+def json_file(name: str, field: str = "") -> Json:
+    most = tuning().max_request_bytes + 1  # enough to be refused as too large
+    field = f"{field} {'(standard input)' if name == '-' else name}".strip()
+    try:
+        if name == "-":
+            return read_json(sys.stdin.buffer.read(most), field=field)
+        with Path(os.path.expanduser(name)).open("rb") as file:
+            return read_json(file.read(most), field=field)
+    except OSError as error:
+        raise Invalid(f"cannot be read: {error.strerror}.", field=field) from None

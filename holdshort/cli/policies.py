@@ -1,0 +1,104 @@
+"""`holdshort policies`."""
+
+from typing import Any
+
+import click
+
+from holdshort.cli import connecting, options, terminal
+from holdshort.cli.terminal import when
+
+written = click.argument("policy", metavar=options.JSON)
+
+
+@click.group()
+def policies() -> None:
+    """Say what is held, and who may release it.
+
+    \b
+    A policy is JSON:
+      {"name": "Small refunds", "effect": "allow",
+       "match": {"action": "refund", "arguments": {"amount": {"lt": "50"}}}}
+    """
+
+
+@policies.command("list")
+@options.as_json
+def list_policies(as_json: bool) -> None:
+    """List the policies in force."""
+    empty = "There are no policies, so every action is held."
+    terminal.sentences(connecting.reader().policies(), as_json=as_json, empty=empty)
+
+
+@policies.command()
+@written
+@options.as_json
+def add(policy: str, as_json: bool) -> None:
+    """Add a policy."""
+    added = connecting.server().add_policy(**_parts(policy))
+    terminal.done(added, f"Added “{added.name}”: {added.sentence}", as_json)
+
+
+@policies.command()
+@click.argument("name")
+@written
+@options.as_json
+def change(name: str, policy: str, as_json: bool) -> None:
+    """Change parts of a policy. What you leave out stays, and null goes back to the default."""
+    changed = connecting.server().change_policy(name, **_parts(policy))
+    terminal.done(changed, f"“{changed.name}” is at version {changed.version}: {changed.sentence}", as_json)
+
+
+@policies.command()
+@click.argument("name")
+def delete(name: str) -> None:
+    """Delete a policy. Gates that it holds keep their demands."""
+    connecting.server().delete_policy(name)
+    terminal.say(f"Deleted “{name}”.")
+
+
+@policies.command()
+@written
+@options.as_json
+def preview(policy: str, as_json: bool) -> None:
+    """Show what a policy would have done to the latest actions. Nothing is saved."""
+    found = connecting.reader().preview_policy(**_parts(policy))
+    counts = f"it would have held {found.held_anew} more, and let {found.let_through_anew} more through"
+    terminal.done(found, f"{found.sentence} Of the latest {found.considered}, {counts}.", as_json)
+    if found.cases and not as_json:
+        columns: terminal.Columns = {
+            "Run": "run",
+            "At": lambda case: when(case["at"]),
+            "About": "title",
+            "Without it": lambda case: "held" if case["held_now"] else "let through",
+            "With it": lambda case: "held" if case["held_then"] else "let through",
+            "Overridden by": lambda case: ", ".join(case["overridden_by"]),
+        }
+        terminal.table(found.cases, columns)
+
+
+@policies.command()
+def export() -> None:
+    """Print all policies as a JSON file to keep in version control."""
+    terminal.print_json(connecting.reader().export_policies())
+
+
+@policies.command("import")
+@click.argument("file")
+@click.option("--replace", is_flag=True, help="Also delete the policies that the file lacks.")
+@click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
+@options.as_json
+def import_(file: str, replace: bool, dry_run: bool, as_json: bool) -> None:
+    """Add and change policies from FILE, or for - from standard input: all of them, or none."""
+    content = options.json_file(file.removeprefix("@"))
+    outcome = connecting.server().import_policies(content, replace=replace, dry_run=dry_run)
+    if as_json:
+        terminal.print_json(outcome)
+        return
+    for fate in ("added", "changed", "deleted"):
+        for name in outcome[fate]:
+            terminal.say(f"{'Would be ' + fate if dry_run else fate.capitalize()}: {name}")
+    terminal.say(f"Unchanged: {len(outcome.unchanged)}")
+
+
+def _parts(typed: str) -> dict[str, Any]:
+    return options.json_object(typed, "policy") or {}

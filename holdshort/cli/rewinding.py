@@ -1,0 +1,137 @@
+"""`runs retry` and `runs rollback`. Each shows its plan, and then carries out that very plan or none."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from holdshort.cli import connecting, options, terminal, wording
+from holdshort.cli.terminal import words
+from holdshort.runs.refusals import Conflict
+from holdshort.runs.values import Json
+
+if TYPE_CHECKING:
+    from holdshort.client import Record
+
+_FATES = {"keep": "Stands", "undo": "Undo", "repeat": "May repeat", "mark_undone": "Mark undone"}
+_NAMED = 12
+
+
+def _planned(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        options.as_json,
+        click.option("--yes", "-y", is_flag=True, help="Don't ask, even at a terminal."),
+        click.option("--plan", metavar="TOKEN", help="From a dry run: refuse if the run has changed since."),
+        click.option("--dry-run", is_flag=True, help="Show the plan, and change nothing."),
+        options.reason,
+    ):
+        command = option(command)
+    return command
+
+
+@click.command()
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@click.option("--from-step", type=int, metavar="STEP", help="Go back to just before it. [default: the failed step]")
+@click.option("--memory", metavar=options.JSON, help="Facts to correct or add, by key.")
+@click.option("--forget", multiple=True, metavar="KEY", help="A fact to remove.")
+@click.option("--instructions", help="Replace the instructions that the step asked for.")
+@click.option("--arguments", metavar=options.JSON, help="The step's arguments that change, by name.")
+@click.option("--output", metavar=options.JSON, help="Use this as the step's output, and don't call it.")
+@click.option("--effect", "effects", multiple=True, metavar="STEP=keep|undo|repeat", help="A side effect's fate.")
+@_planned
+def retry(
+    ids: tuple[str, ...],
+    from_step: int | None,
+    memory: str | None,
+    forget: tuple[str, ...],
+    instructions: str | None,
+    arguments: str | None,
+    output: str | None,
+    effects: tuple[str, ...],
+    **how: Any,
+) -> None:
+    """Go on from an earlier step, with corrections. Side effects are not repeated unless you say so."""
+    if wrong := [effect for effect in effects if "=" not in effect]:
+        raise click.BadParameter(f"{wrong[0]!r} is not like 4=undo.", param_hint="--effect")
+    asked: dict[str, Json] = {
+        "from_step": from_step,
+        "memory": options.json_object(memory, "--memory"),
+        "forget": forget,
+        "instructions": instructions,
+        "arguments": options.json_object(arguments, "--arguments"),
+        "effects": dict(effect.split("=", 1) for effect in effects),
+    }
+    if output is not None:
+        asked["output"] = options.json_value(output, "--output")
+    _rewind(ids, partial(connecting.server().retry, **asked), **how)
+
+
+@click.command()
+@click.argument("id")
+@click.option("--from-step", type=int, required=True, metavar="STEP", help="Go back to just before it.")
+@click.option(
+    "--mode",
+    type=options.choice(["memory", "soft", "hard"]),
+    required=True,
+    help="Side effects since then stand, are marked undone, or are compensated.",
+)
+@click.option("--then", type=options.choice(["pause", "abort"]), default="pause", show_default=True)
+@_planned
+def rollback(id: str, from_step: int, mode: Any, then: Any, **how: Any) -> None:
+    """Rewind a run's steps and memory, and perhaps undo its side effects."""
+    _rewind([id], partial(connecting.server().rollback, from_step=from_step, mode=mode, then=then), **how)
+
+
+def _rewind(
+    ids: list[str] | tuple[str, ...],
+    send: "Callable[..., Record]",
+    reason: str | None,
+    dry_run: bool,
+    plan: str | None,
+    yes: bool,
+    as_json: bool,
+) -> None:
+    if not (dry_run or reason):
+        raise click.UsageError("Say why with --reason, or look first with --dry-run.")
+
+    def one(id: str) -> "Record":
+        planned = send(id, reason, plan=plan, dry_run=True)
+        if not as_json:
+            _show(planned)
+        if dry_run:
+            return planned
+        if sys.stdin.isatty() and not (yes or as_json) and not click.confirm("Carry out this plan?"):
+            raise Conflict("Left as it was.")
+        return send(id, reason, plan=planned.plan)
+
+    def unchanged(planned: "Record") -> str:
+        return f"Nothing was changed. To carry out just this plan, add: --plan {planned.plan}"
+
+    connecting.each(ids, one, unchanged if dry_run else wording.run_is, as_json)
+
+
+def _show(plan: "Record") -> None:
+    then = {"run": "run on", "pause": "pause", "abort": "abort"}[plan.then]
+    terminal.details(
+        [
+            ("Plan", f"Rewind run {plan.run} to just before step {plan.from_step}, and {then}."),
+            ("Set aside", _some([f"{step['number']} {step['name']}" for step in plan.steps])),
+            ("Children set aside", _some([child["id"] for child in plan.children])),
+            ("Children retried", _some(plan.retried_children)),
+            *((f"Memory {fact['change']}", _fact(fact)) for fact in plan.memory),
+            *((_FATES[e["fate"]], f"{e['title']} (step {e['through']})") for e in plan.effects),
+            *(("Note", note) for note in plan.notes),
+            *(("Needs", need) for need in plan.needs),
+        ]
+    )
+
+
+def _some(names: list[str]) -> str | None:
+    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "") or None
+
+
+def _fact(fact: Json) -> str:
+    sides = {"added": ["after"], "removed": ["before"], "changed": ["before", "after"]}[fact["change"]]
+    return f"{fact['key']}: {' → '.join(words(fact[side]) for side in sides)}"

@@ -1,0 +1,212 @@
+"""`holdshort runs`: reading runs, pausing and ending them, and sending them events."""
+
+from functools import partial
+
+import click
+
+from holdshort.cli import connecting, options, rewinding, terminal, wording
+from holdshort.cli.terminal import when, words
+from holdshort.runs.values import Json
+from holdshort.runs.vocabulary import MemoryKind, Status
+
+ids = click.argument("ids", metavar="ID...", nargs=-1, required=True)
+
+STEPS: terminal.Columns = {
+    "Step": "number",
+    "Name": "name",
+    "Status": lambda step: step.status + (", set aside" if step.set_aside else ""),
+    "Attempts": "attempts",
+    "Result": lambda step: wording.error(step.error) if step.status == "failed" else step.output,
+}
+MEMORY: terminal.Columns = {"Key": "key", "Kind": "kind", "Step": "step", "Author": "author", "Value": "value"}
+
+
+@click.group(commands=[rewinding.retry, rewinding.rollback])
+def runs() -> None:
+    """List, inspect, pause, retry and roll back runs."""
+
+
+@runs.command("list")
+@click.option("--status", type=options.choice(Status))
+@click.option("--workflow", help="Only runs of this workflow.")
+@click.option("--parent", metavar="ID", help="The children of this run.")
+@options.search
+@options.limit(50)
+@options.as_json
+def list_runs(limit: int, as_json: bool, **filters: Json) -> None:
+    """List runs, newest first."""
+    columns: terminal.Columns = {
+        "Run": "id",
+        "Workflow": "workflow",
+        "Status": lambda run: f"{run.status} {wording.standing(run)}".rstrip(),
+        "Started": lambda run: when(run.created_at),
+        "By": "started_by",
+    }
+    fetch = partial(connecting.reader().runs, **filters)
+    terminal.listing(fetch, columns, as_json=as_json, limit=limit, empty="No runs found.")
+
+
+@runs.command()
+@options.as_json
+def workflows(as_json: bool) -> None:
+    """List the workflows that can be started, with their input."""
+    columns: terminal.Columns = {
+        "Workflow": "name",
+        "Input": lambda workflow: ", ".join(workflow.input_schema.get("properties", ())),
+        "Description": lambda workflow: workflow.description.partition("\n")[0],
+    }
+    terminal.listing(connecting.reader().workflows, columns, as_json=as_json, empty="No workflow is known yet.")
+
+
+@runs.command()
+@click.argument("id")
+@options.as_json
+def show(id: str, as_json: bool) -> None:
+    """Show a run: where it stands, its input and output, and its first steps."""
+    client = connecting.reader()
+    run = client.run(id)
+    if as_json:
+        terminal.print_json(run)
+        return
+    terminal.details(
+        [
+            ("Run", run.id),
+            ("Workflow", run.workflow),
+            ("Status", f"{run.status} {wording.standing(run)}"),
+            ("Started", f"{when(run.created_at)} by {run.started_by}"),
+            ("Parent", run.parent),
+            ("Input", run.input),
+            ("Output", run.output),
+            ("Traceback", run.error and run.error.get("traceback")),
+        ]
+    )
+    click.echo()
+    taken = client.steps(id, limit=50)
+    terminal.table(taken, STEPS) if taken else terminal.say("It has taken no step yet.")
+    if run.step > len(taken) > 0:
+        terminal.say("`holdshort runs steps` lists the rest.")
+
+
+@runs.command()
+@click.argument("id")
+@click.option("--all", is_flag=True, help="Also those that a retry or a rollback set aside.")
+@options.limit(0)
+@options.as_json
+def steps(id: str, all: bool, limit: int, as_json: bool) -> None:
+    """List a run's steps. --json has their arguments, logs and the memory that they read."""
+    fetch = partial(connecting.reader().steps, id, all=all)
+    terminal.listing(fetch, STEPS, as_json=as_json, limit=limit, empty="It has taken no step yet.")
+
+
+@runs.command()
+@click.argument("id")
+@click.option("--at", type=int, metavar="STEP", help="As it stood after this step. [default: now]")
+@click.option("--since", type=int, metavar="STEP", help="Only what has changed after this step.")
+@click.option("--kind", type=options.choice(MemoryKind))
+@options.search
+@options.limit(100)
+@options.as_json
+def memory(id: str, since: int | None, q: str | None, limit: int, as_json: bool, **filters: Json) -> None:
+    """Show a run's memory at a checkpoint, search it, or compare two checkpoints."""
+    if since is not None and q:
+        raise click.UsageError("Give --since or --search, not both.")
+    client, columns = connecting.reader(), {**MEMORY, "Entry": "id"}
+    fetch = partial(client.memory, id, q=q, **filters)
+    if since is not None:
+        fetch = partial(client.memory_difference, id, since, **filters)
+        columns = {"Key": "key", "Before": lambda d: _held(d.before), "After": lambda d: _held(d.after)}
+    terminal.listing(fetch, columns, as_json=as_json, limit=limit, empty="Nothing found.")
+
+
+@runs.command()
+@click.argument("id")
+@click.argument("entry")
+@options.as_json
+def trace(id: str, entry: str, as_json: bool) -> None:
+    """Show who wrote a memory ENTRY, as `runs memory` lists it, and which steps read it."""
+    found = connecting.reader().memory_lineage(id, entry)
+    if as_json:
+        terminal.print_json(found)
+        return
+    writer = f"step {found.written_by}" if found.written_by else found.entry["author"]
+    readers = ", ".join(f"step {number}" for number in found.read_by) or "no step"
+    earlier = [("Earlier", words(before["value"])) for before in found.earlier]
+    terminal.details(
+        [("Key", found.entry["key"]), ("Value", _held(found.entry)), ("By", writer), ("Read by", readers), *earlier]
+    )
+
+
+@runs.command()
+@click.argument("id")
+@click.option("--after", type=click.IntRange(0), default=0, metavar="SEQ", help="Only entries after this one.")
+@options.limit(0)
+@options.as_json
+def journal(id: str, after: int, limit: int, as_json: bool) -> None:
+    """List the entries of a run's journal."""
+    columns: terminal.Columns = {
+        "Seq": "seq",
+        "At": lambda entry: when(entry.at),
+        "Actor": "actor",
+        "Kind": "kind",
+        "Step": "step",
+        "About": wording.gist,
+    }
+    fetch = partial(connecting.reader().journal, id, after=after)
+    terminal.listing(fetch, columns, as_json=as_json, limit=limit, empty="No entries found.")
+
+
+@runs.command()
+@click.argument("id")
+@click.option("--timeout", metavar="DURATION", help="Give up after this long, such as 90s.")
+@options.as_json
+def wait(id: str, timeout: str | None, as_json: bool) -> None:
+    """Wait for a run to end. The exit status is 0 only if it completed."""
+    client = connecting.reader()
+    client.run(id)  # a wrong address is told at once, and not taken for a restart
+    run = client.wait(id, timeout)
+    terminal.done(run, wording.run_is(run), as_json)
+    raise click.exceptions.Exit(int(run.status != Status.COMPLETED))
+
+
+@runs.command()
+@click.argument("run", metavar="ID")
+@click.argument("name")
+@click.option("--value", default="null", metavar=options.JSON, help="What `wait_for` returns.")
+@click.option("--id", help="An id for the event, which makes sending it again harmless.")
+@options.as_json
+def send(run: str, name: str, value: str, id: str | None, as_json: bool) -> None:
+    """Send a run the event NAME. It is kept until the run waits for it."""
+    connecting.server().send_event(run, name, options.json_value(value, "--value"), id=id)
+    terminal.done({"run": run, "name": name}, f"Sent {name} to run {run}.", as_json)
+
+
+@runs.command()
+@ids
+@options.required_reason
+@click.option("--until", metavar="WHEN", help=f"Resume then, {options.WHEN}.")
+@options.as_json
+def pause(ids: tuple[str, ...], reason: str, until: str | None, as_json: bool) -> None:
+    """Pause runs, with their children. A step in flight finishes first."""
+    connecting.each(ids, partial(connecting.server().pause, reason=reason, until=until), wording.run_is, as_json)
+
+
+@runs.command()
+@ids
+@options.required_reason
+@options.as_json
+def resume(ids: tuple[str, ...], reason: str, as_json: bool) -> None:
+    """Resume paused runs."""
+    connecting.each(ids, partial(connecting.server().resume, reason=reason), wording.run_is, as_json)
+
+
+@runs.command()
+@ids
+@options.required_reason
+@options.as_json
+def abort(ids: tuple[str, ...], reason: str, as_json: bool) -> None:
+    """End runs, with their children. Their side effects stand: `rollback` undoes them."""
+    connecting.each(ids, partial(connecting.server().abort, reason=reason), wording.run_is, as_json)
+
+
+def _held(entry: Json) -> str:
+    return words(entry["value"]) if entry else "(not there)"

@@ -1,0 +1,170 @@
+"""`holdshort run`: starting or resuming one run, and following it."""
+
+import shlex
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NoReturn
+
+import click
+
+from holdshort.cli import connecting, options, terminal, wording
+from holdshort.cli.processes import app_option
+from holdshort.runs.refusals import Conflict, NotFound
+from holdshort.runs.values import Json
+from holdshort.runs.vocabulary import ENDED, Status
+
+if TYPE_CHECKING:
+    from holdshort.client import Client, Record
+
+INTERRUPTED = 130
+RESUMING = "Resumed with `holdshort run`."
+
+
+@dataclass
+class Asked:
+    workflow: str
+    apps: Sequence[str]
+    input: Json
+    memory: Json
+    id: str | None
+    wait: bool
+    as_json: bool
+
+    def again(self, id: str) -> str:
+        apps = [part for app in self.apps for part in ("--app", app)]
+        return shlex.join(["holdshort", "run", self.workflow, *apps, "--id", id, *(["--wait"] if self.wait else [])])
+
+
+@click.command()
+@click.argument("workflow")
+@app_option
+@click.option("--input", "typed_input", metavar=options.JSON, help="The workflow's arguments, by name.")
+@click.option("--memory", "typed_memory", metavar=options.JSON, help="Facts that the run starts with, by key.")
+@click.option("--id", help="The run's id. The same id never starts a second run.")
+@click.option("--wait", is_flag=True, help="Stay until the run has ended, through gates and other waits.")
+@options.as_json
+def run(
+    workflow: str,
+    apps: tuple[str, ...],
+    typed_input: str | None,
+    typed_memory: str | None,
+    id: str | None,
+    wait: bool,
+    as_json: bool,
+) -> None:
+    """Start a run of WORKFLOW, or resume the failed or interrupted run with this --id.
+
+    With --app it runs right here, with no server, until it ends or must wait; Ctrl-C hands it back. Otherwise a
+    server or worker runs it: it is started through the API if HOLDSHORT_TOKEN is set, and else in the database.
+
+    Progress goes to standard error. Standard output gets the output of a run that was followed to its end, and
+    otherwise its id.
+
+    \b
+    Exit status:
+      0    completed; or, without --wait, started or waiting
+      1    failed, aborted or refused
+      2    wrong usage
+      130  interrupted
+    """
+    input, memory = options.json_object(typed_input, "--input"), options.json_object(typed_memory, "--memory")
+    asked = Asked(workflow, apps, input, memory, id, wait, as_json)
+    if apps:
+        _run_here(asked)
+    elif connecting.has_token():
+        client = connecting.server()
+        begun = _begin(asked, client, lambda *what: client.start(*what).id, client.retry)
+        sys.exit(_leave_to_others(asked, client, *begun))
+    else:
+        from holdshort.cli.local import Local
+
+        with Local(workflow, apps) as local:
+            client = connecting.in_process()
+            sys.exit(_leave_to_others(asked, client, *_begin(asked, client, local.start, local.retry)))
+
+
+def _run_here(asked: Asked) -> NoReturn:
+    from holdshort.cli.local import Local
+    from holdshort.hosting import stopping
+
+    # What users' code prints must not mix with the result.
+    with redirect_stdout(sys.stderr), Local(asked.workflow, asked.apps) as local:
+        client, signals = connecting.in_process(), stopping.Signals()
+        run, seen = _begin(asked, client, local.start, local.retry)
+        local.work_on(run.id, signals.impatient)
+        _follow(client, run.id, seen, lambda: signals.asked.is_set() or (not asked.wait and local.rests()))
+        if signals.asked.is_set():
+            terminal.say("Handing the run back when its step in flight ends. Ctrl-C again not to wait.", err=True)
+    run, gates = client.run(run.id), local.open_gates()
+    status = _report(asked, run)
+    if run.status not in ENDED:
+        for id, title in gates:
+            terminal.say(f"Gate {id}: {title}", err=True)
+        if gates:
+            terminal.say("Decide in the console, which `holdshort serve` starts.", err=True)
+        terminal.say(f"To go on: {asked.again(run.id)}", err=True)
+        status = INTERRUPTED if signals.asked.is_set() else status
+    stopping.leave(status)
+
+
+def _leave_to_others(asked: Asked, client: "Client", run: "Record", seen: int) -> int:
+    if asked.wait:
+        try:
+            _follow(client, run.id, seen)
+        except KeyboardInterrupt:
+            terminal.say(f"The run goes on. To follow it again: {asked.again(run.id)}", err=True)
+            return INTERRUPTED
+        run = client.run(run.id)
+    return _report(asked, run)
+
+
+def _begin(
+    asked: Asked,
+    client: "Client",
+    start: Callable[[str, Json, str | None, Json], str],
+    retry: Callable[[str, str], object],
+) -> "tuple[Record, int]":
+    """The run, and the seq after which its journal is news."""
+    existing = None
+    with suppress(NotFound):
+        existing = client.run(asked.id) if asked.id else None
+    if existing is None or asked.input is not None or asked.memory is not None:
+        id = start(asked.workflow, asked.input or {}, asked.id, asked.memory)
+    elif existing.workflow != asked.workflow:
+        raise Conflict(f"Run {asked.id} exists already, with the workflow {existing.workflow}. Choose another id.")
+    else:
+        id = existing.id
+    if existing and existing.status == Status.FAILED:
+        retry(id, RESUMING)
+    if not existing or existing.status not in (Status.COMPLETED, Status.ABORTED):
+        terminal.say(f"{'Going on with' if existing else 'Started'} run {id} of {asked.workflow}.", err=True)
+    return client.run(id), existing.head if existing else 0
+
+
+def _follow(client: "Client", id: str, seen: int, enough: Callable[[], bool] = bool) -> None:
+    def look(left: float) -> bool | None:
+        nonlocal seen
+        over = enough() or client.run(id).status in ENDED  # first, so that the entries that led to it are shown
+        for entry in client.journal(id, after=seen):
+            seen = entry.seq
+            if line := wording.progress(entry):
+                terminal.say(line, err=True)
+        return over or None
+
+    client.poll(look, every=0.25)
+
+
+def _report(asked: Asked, run: "Record") -> int:
+    if run.status not in (Status.QUEUED, Status.RUNNING):
+        terminal.say(wording.run_is(run), err=True)
+    if run.status == Status.FAILED:
+        terminal.say(f"Its finished steps are kept. To resume it: {asked.again(run.id)}", err=True)
+    if asked.as_json:
+        terminal.print_json(run)
+    elif run.status == Status.COMPLETED and (asked.apps or asked.wait):
+        terminal.print_value(run.output)
+    elif run.status not in ENDED or not (asked.apps or asked.wait):
+        terminal.say(run.id)
+    return int(run.status in (Status.FAILED, Status.ABORTED))

@@ -1,0 +1,128 @@
+"""Printing. What agents and users wrote is shown as text: never as markup, and never as an escape sequence."""
+
+import json
+import os
+import re
+import sys
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import click
+
+from holdshort.runs.values import Json
+from holdshort.runs.values.text import shorten
+
+Columns = Mapping[str, str | Callable[[Any], Any]]
+"""A heading, and the field that goes under it or a function of the record."""
+
+_UNUSUAL = re.compile(r"[^ -~]")
+_HIDDEN = ("Cc", "Cf", "Cs", "Zl", "Zp")
+_CELL = 160
+
+
+def visible(text: str, *, keep: str = "") -> str:
+    """Control, invisible and direction-changing characters become the escapes that JSON has for them."""
+
+    def shown(found: re.Match[str]) -> str:
+        char = found[0]
+        if char in keep or unicodedata.category(char) not in _HIDDEN:
+            return char
+        return "\\u007f" if char == "\x7f" else json.dumps(char)[1:-1]
+
+    return _UNUSUAL.sub(shown, text)
+
+
+def words(value: Json) -> str:
+    return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def when(stamp: str | None) -> str:
+    return f"{stamp[:10]} {stamp[11:19]} UTC" if stamp else ""
+
+
+def say(line: str, *, err: bool = False) -> None:
+    click.echo(visible(line), err=err)
+
+
+def print_json(value: Json) -> None:
+    click.echo(visible(json.dumps(value, ensure_ascii=False, indent=2), keep="\n"))
+
+
+def print_value(value: Json) -> None:
+    """Text as prose, with the joiners that some scripts need; anything else as JSON."""
+    if isinstance(value, str):
+        click.echo(visible(value, keep="\n\t\u200c\u200d"))
+    elif value is not None:
+        print_json(value)
+
+
+def done(record: Json, sentence: str, as_json: bool) -> None:
+    if as_json:
+        print_json(record)
+    else:
+        say(sentence)
+
+
+def listing(
+    fetch: Callable[..., Sequence[Json]], columns: Columns, *, as_json: bool, empty: str, limit: int = 0
+) -> None:
+    """Asks for one more than `limit`, to be able to say that there are more."""
+    records = fetch(limit=limit + 1 if limit else None)
+    if as_json:
+        print_json(records[: limit or None])
+    elif records:
+        table(records[: limit or None], columns)
+    else:
+        say(empty)
+    if limit and len(records) > limit:
+        say(f"These are the first {limit}. --limit 0 shows all.", err=True)
+
+
+def sentences(rules: Sequence[Json], *, as_json: bool, empty: str) -> None:
+    """Rules by name. Not as a table, which would cut a long one."""
+    if as_json:
+        print_json(rules)
+    elif rules:
+        details((rule["name"], rule["sentence"]) for rule in rules)
+    else:
+        say(empty)
+
+
+def table(records: Iterable[Json], columns: Columns) -> None:
+    """A long value is cut, and says so. The first column is what one copies, so it is never broken."""
+    from rich import box
+    from rich.table import Table
+    from rich.text import Text
+
+    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for place, heading in enumerate(columns):
+        made.add_column(heading, no_wrap=place == 0, overflow="fold")
+    for record in records:
+        cells = [words(record[get] if isinstance(get, str) else get(record)) for get in columns.values()]
+        made.add_row(*(Text(visible(shorten(cell, _CELL) if place else cell)) for place, cell in enumerate(cells)))
+    _print(made)
+
+
+def details(fields: Iterable[tuple[str, Json]]) -> None:
+    """Labels with their values, whole. A field that is None is left out."""
+    from rich.table import Table
+    from rich.text import Text
+
+    made = Table.grid(padding=(0, 2))
+    made.add_column(style="bold", overflow="fold")
+    made.add_column(overflow="fold")
+    for label, value in fields:
+        if value is not None:
+            made.add_row(Text(visible(label)), Text(visible(words(value), keep="\n")))
+    _print(made)
+
+
+def _print(renderable: Any) -> None:
+    from rich.console import Console
+
+    # Down a pipe a row stays on its line, for grep.
+    console = Console(width=None if sys.stdout.isatty() or "COLUMNS" in os.environ else 10_000)
+    with console.capture() as captured:
+        console.print(renderable)
+    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))

@@ -1,0 +1,79 @@
+"""Alerts, their rules, and the channels that notifications go to."""
+
+from typing import Any
+
+from holdshort.client.connection import Connection, path
+from holdshort.client.records import Record
+from holdshort.client.sending import Moment, given
+
+
+class AlertCalls(Connection):
+    """A `key` is an id or a name."""
+
+    def alerts(
+        self, *, status: str | None = None, rule: str | None = None, run: str | None = None, limit: int | None = None
+    ) -> list[Record]:
+        """Newest first."""
+        return self._list("/alerts", limit, status=status, rule=rule, run=run)
+
+    def alert(self, id: int | str) -> Record:
+        return self.request("GET", path("alerts", id))
+
+    def acknowledge(self, id: int | str, note: str | None = None, *, until: Moment | None = None) -> Record:
+        """With `until` it is a snooze."""
+        return self.request("POST", path("alerts", id, "acknowledge"), given(note=note, until=until))
+
+    def acknowledge_rule(self, key: int | str, note: str | None = None, *, until: Moment | None = None) -> int:
+        """All of a rule's firing alerts. Gives their number."""
+        done = self.request("POST", f"{self._path_of('alert-rules', key)}/acknowledge", given(note=note, until=until))
+        return int(done["count"])
+
+    def alert_rules(self, *, limit: int | None = None) -> list[Record]:
+        return self._list("/alert-rules", limit)
+
+    def alert_rule(self, key: int | str) -> Record:
+        return self.request("GET", self._path_of("alert-rules", key))
+
+    def add_alert_rule(self, /, **rule: Any) -> Record:
+        return self.request("POST", "/alert-rules", rule)
+
+    def preview_alert_rule(self, /, **rule: Any) -> Record:
+        """The alerts that it would raise now. Nothing is saved."""
+        return self.request("POST", "/alert-rules/preview", rule)
+
+    def change_alert_rule(self, key: int | str, /, **parts: Any) -> Record:
+        """What is left out stays, and None goes back to the default."""
+        return self.request("PATCH", self._path_of("alert-rules", key), parts)
+
+    def replace_alert_rule(self, key: int | str, /, **rule: Any) -> Record:
+        return self.request("PUT", self._path_of("alert-rules", key), rule)
+
+    def delete_alert_rule(self, key: int | str) -> None:
+        self.request("DELETE", self._path_of("alert-rules", key))
+
+    def channels(self, *, limit: int | None = None) -> list[Record]:
+        return self._list("/channels", limit)
+
+    def channel(self, key: int | str) -> Record:
+        return self.request("GET", self._path_of("channels", key))
+
+    def add_channel(self, name: str, kind: str, target: str) -> Record:
+        """A webhook's signing `secret` is in this answer, and in no other."""
+        return self.request("POST", "/channels", {"name": name, "kind": kind, "target": target})
+
+    def change_channel(self, key: int | str, target: str) -> Record:
+        """A webhook gets a new signing `secret`."""
+        return self.request("PATCH", self._path_of("channels", key), {"target": target})
+
+    def delete_channel(self, key: int | str) -> None:
+        self.request("DELETE", self._path_of("channels", key))
+
+    def test_channel(self, key: int | str) -> Record:
+        """Sends one message. Gives the delivery, whose `status` is `sent`, or `failed` with the `error`."""
+        return self.request("POST", f"{self._path_of('channels', key)}/test")
+
+    def deliveries(
+        self, *, channel: str | None = None, status: str | None = None, limit: int | None = None
+    ) -> list[Record]:
+        """The delivery log, newest first."""
+        return self._list("/deliveries", limit, channel=channel, status=status)

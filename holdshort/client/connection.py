@@ -1,0 +1,148 @@
+"""Requests, pages of lists, and waiting through outages."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, Self, TypeVar
+from urllib.parse import quote
+
+import httpx
+
+from holdshort.client import errors, sending
+from holdshort.client.errors import Unauthorized, Unavailable
+from holdshort.client.records import Record
+from holdshort.runs.durations import parse_duration, spell
+from holdshort.runs.refusals import Invalid, NotFound
+from holdshort.runs.sdk.outcomes import Duration
+
+T = TypeVar("T")
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+PAGE = 500
+
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+def path(*parts: str | int) -> str:
+    """Whatever an id holds, it stays one segment."""
+    segments = (quote(str(part), safe="", errors="backslashreplace") for part in parts)
+    return "".join(f"/{segment.replace('.', '%2E')}" for segment in segments)
+
+
+class Connection:
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        timeout: Duration = 60,
+        patience: Duration = "10m",
+        transport: httpx.BaseTransport | None = None,
+    ) -> None:
+        """`timeout` is for one request. `patience` is the longest outage that a wait rides out."""
+        address = _address(url or os.environ.get("HOLDSHORT_URL", "").strip() or DEFAULT_URL)
+        self.url = str(address).rstrip("/")
+        self._patience = parse_duration(patience, field="patience")
+        self._timeout = parse_duration(timeout, field="timeout").total_seconds()
+        self._http = httpx.Client(
+            base_url=f"{self.url}/api/v1",
+            headers={"Authorization": f"Bearer {_token(token)}", "Content-Type": "application/json"},
+            # Let go of an idle connection before the server does, or a request could race its closing.
+            limits=httpx.Limits(keepalive_expiry=2),
+            transport=transport,
+            mounts={"all://": None, "http://": None, "https://": None} if address.host in _LOOPBACK else None,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def request(self, method: str, path: str, body: Mapping[str, Any] | None = None, /, **query: Any) -> Record:
+        """Any call, by its path below /api/v1. It is sent once."""
+        try:
+            response = self._http.request(
+                method,
+                path,
+                content=None if body is None else sending.body(body),
+                params=sending.query(query),
+                timeout=self._timeout + query.get("wait", 0),
+            )
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            raise Unavailable(
+                f"Cannot reach {self.url} ({error}). Start `holdshort serve`, or set HOLDSHORT_URL to its address."
+            ) from None
+        except httpx.TransportError as error:
+            unsure = "" if method == "GET" else " The request may have been carried out: look before sending it again."
+            raise Unavailable(f"{self.url} gave no answer ({str(error) or type(error).__name__}).{unsure}") from None
+        if response.status_code == 204:
+            return Record()
+        if response.is_success and response.headers.get("content-type", "").startswith("application/json"):
+            return Record(response.json())
+        raise errors.of(response, self.url)
+
+    def _list(self, path: str, limit: int | None, /, **query: Any) -> list[Record]:
+        items: list[Record] = []
+        while limit is None or len(items) < limit:
+            page = self.request("GET", path, limit=PAGE if limit is None else min(PAGE, limit - len(items)), **query)
+            items += map(Record, page["items"])
+            if page["next"] is None:
+                break
+            query["cursor"] = page["next"]
+        return items
+
+    def _path_of(self, collection: str, key: int | str) -> str:
+        """A name is looked up here, since it may hold a slash or read like a route or an id."""
+        if isinstance(key, int):
+            return path(collection, key)
+        for item in self._list(path(collection), None):
+            if item.name == key:
+                return path(collection, item.id)
+        if key.isascii() and key.isdecimal():
+            return path(collection, key)
+        raise NotFound(f"None of the {collection.replace('-', ' ')} is named {key!r}.")
+
+    def poll(
+        self, look: Callable[[float], T | None], *, timeout: Duration | None = None, every: float = 1, what: str = "it"
+    ) -> T:
+        """Call `look(seconds left)` until it gives something, soon at first and then `every` so many seconds."""
+        allowed = None if timeout is None else parse_duration(timeout, field="timeout")
+        seen, pause = time.monotonic(), 0.02
+        deadline = math.inf if allowed is None else seen + allowed.total_seconds()
+        while True:
+            outage = None
+            try:
+                if (found := look(max(deadline - time.monotonic(), 0))) is not None:
+                    return found
+                seen = time.monotonic()
+            except Unavailable as error:
+                if time.monotonic() - seen >= self._patience.total_seconds():
+                    raise
+                outage = error
+            if allowed is not None and time.monotonic() >= deadline:
+                raise TimeoutError(f"Waited {spell(allowed)} for {what}. {outage or ''}".rstrip())
+            time.sleep(max(min(pause, deadline - time.monotonic()), 0))
+            pause = min(pause * 1.3, every)
+
+
+def _address(url: str) -> httpx.URL:
+    try:
+        address = httpx.URL(url.strip().rstrip("/").removesuffix("/api/v1"))
+        if address.scheme in ("http", "https") and address.host and not (address.userinfo or address.query):
+            return address
+    except httpx.InvalidURL:
+        pass
+    raise Invalid(f"The server's address (HOLDSHORT_URL) must be a URL such as {DEFAULT_URL}, with no password in it.")
+
+
+def _token(token: str | None) -> str:
+    token = (os.environ.get("HOLDSHORT_TOKEN", "") if token is None else token).strip()
+    if not (token and token.isascii() and token.isprintable()):
+        problem = "This is not a token" if token else "There is no token"
+        raise Unauthorized(f"{problem}. Set HOLDSHORT_TOKEN to one from `holdshort token add NAME`.")
+    return token

@@ -1,0 +1,53 @@
+"""Problem documents as exceptions: the very classes that the server raised, and three that only a client meets."""
+
+import httpx
+
+from holdshort.runs.refusals import Conflict, Forbidden, Invalid, NotFound, Refusal, TooLarge
+
+
+class Unauthorized(Refusal):
+    """There is no token, or the server does not accept it."""
+
+
+class Unavailable(Refusal, ConnectionError):
+    """The server or its database is out of reach. A request whose answer was lost may have been carried out."""
+
+
+class ServerError(Refusal):
+    """The server failed, or what answered is not Holdshort."""
+
+
+def of(response: httpx.Response, server: str) -> Refusal:
+    status, problem = response.status_code, _problem(response)
+    if problem is None:
+        said = f"{server} answered {status} {response.reason_phrase}".rstrip()
+        if status in (502, 503, 504):
+            return Unavailable(f"{said}. Is the server behind it running?")
+        if status == 413:
+            return TooLarge(f"{said}. A proxy before the server limits the size of requests.")
+        leads = f", which leads to {response.headers['location']}" if response.has_redirect_location else ""
+        return ServerError(f"{said}{leads}. That is no answer of Holdshort's API: check HOLDSHORT_URL.")
+    detail, field = problem["detail"], problem.get("field") or ""
+    match status:
+        case 401:
+            return Unauthorized(
+                f"{server} does not accept this token, or its user is disabled. "
+                "Set HOLDSHORT_TOKEN to one from `holdshort token add NAME`."
+            )
+        case 409:
+            return Conflict(detail, state=problem.get("state") or "", by=problem.get("by") or "")
+        case 413 | 422:
+            return (TooLarge if status == 413 else Invalid)(detail.removeprefix(f"{field}: "), field=field)
+        case _:
+            others: dict[int, type[Refusal]] = {403: Forbidden, 404: NotFound, 503: Unavailable}
+            return others.get(status, ServerError if status >= 500 else Refusal)(detail)
+
+
+def _problem(response: httpx.Response) -> dict[str, str] | None:
+    if not response.headers.get("content-type", "").startswith("application/problem+json"):
+        return None
+    try:
+        problem = response.json()
+    except ValueError:
+        return None
+    return problem if isinstance(problem, dict) and isinstance(problem.get("detail"), str) else None

@@ -1,0 +1,70 @@
+"""Policies, maintenance windows and the audit trail."""
+
+from typing import Any
+
+from holdshort.client.connection import Connection, path
+from holdshort.client.records import Record
+from holdshort.client.sending import Moment, given
+
+
+class GovernanceCalls(Connection):
+    def policies(self, *, limit: int | None = None) -> list[Record]:
+        return self._list("/policies", limit)
+
+    def policy(self, key: int | str) -> Record:
+        """By its id or its name."""
+        return self.request("GET", self._path_of("policies", key))
+
+    def add_policy(self, /, **policy: Any) -> Record:
+        return self.request("POST", "/policies", policy)
+
+    def preview_policy(self, /, **policy: Any) -> Record:
+        """What it would have done to the latest actions. Nothing is saved."""
+        return self.request("POST", "/policies/preview", policy)
+
+    def change_policy(self, key: int | str, /, **parts: Any) -> Record:
+        """What is left out stays, and None goes back to the default. `version` refuses if it has changed since."""
+        return self.request("PATCH", self._path_of("policies", key), parts)
+
+    def replace_policy(self, key: int | str, /, **policy: Any) -> Record:
+        return self.request("PUT", self._path_of("policies", key), policy)
+
+    def delete_policy(self, key: int | str) -> None:
+        self.request("DELETE", self._path_of("policies", key))
+
+    def export_policies(self) -> Record:
+        return self.request("GET", "/policies/export")
+
+    def import_policies(self, file: Any, *, replace: bool = False, dry_run: bool = False) -> Record:
+        """`file` is an export, or a list of policies. `replace` also deletes those that it lacks."""
+        policies = file["policies"] if isinstance(file, dict) and list(file) == ["policies"] else file
+        return self.request("POST", "/policies/import", {"policies": policies, "replace": replace, "dry_run": dry_run})
+
+    def maintenance(self, *, limit: int | None = None) -> list[Record]:
+        """The windows that are open or still to come."""
+        return self._list("/maintenance", limit)
+
+    def add_maintenance(self, start: Moment, until: Moment, reason: str, *, workflow: str | None = None) -> Record:
+        window = {"from": start} | given(until=until, reason=reason, workflow=workflow)
+        return self.request("POST", "/maintenance", window)
+
+    def delete_maintenance(self, id: int) -> None:
+        self.request("DELETE", path("maintenance", id))
+
+    def audit(
+        self,
+        *,
+        run: str | None = None,
+        actor: str | None = None,
+        kind: str | None = None,
+        action: str | None = None,
+        verdict: str | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        q: str | None = None,
+        people: bool = False,
+        limit: int | None = None,
+    ) -> list[Record]:
+        """Entries of all journals, newest first. `people` keeps only what users decided and changed."""
+        about = {"run": run, "actor": actor, "kind": kind, "action": action, "verdict": verdict}
+        return self._list("/audit", limit, **about, since=since, until=until, q=q, people=people)

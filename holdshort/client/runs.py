@@ -1,0 +1,118 @@
+"""Starting, reading and repairing runs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from holdshort.client.connection import Connection, path
+from holdshort.client.records import Record
+from holdshort.client.sending import UNSET, Moment, given, maybe
+from holdshort.runs.refusals import Invalid
+from holdshort.runs.sdk.outcomes import Duration
+from holdshort.runs.vocabulary import ENDED, Status
+
+Values = Mapping[str, Any]
+
+
+class RunCalls(Connection):
+    def workflows(self, *, limit: int | None = None) -> list[Record]:
+        return self._list("/workflows", limit)
+
+    def start(
+        self, workflow: str, input: Values | None = None, id: str | None = None, memory: Values | None = None
+    ) -> Record:
+        """`input` holds the workflow's arguments by name. With an `id`, it is safe to send twice."""
+        return self.request("POST", "/runs", given(workflow=workflow, input=input, id=id, memory=memory))
+
+    def run(self, id: str) -> Record:
+        return self.request("GET", path("runs", id))
+
+    def runs(
+        self,
+        *,
+        status: str | None = None,
+        workflow: str | None = None,
+        parent: str | None = None,
+        q: str | None = None,
+        limit: int | None = None,
+    ) -> list[Record]:
+        """Newest first."""
+        return self._list("/runs", limit, status=status, workflow=workflow, parent=parent, q=q)
+
+    def wait(self, id: str, timeout: Duration | None = None, *, until: str | Sequence[str] = ()) -> Record:
+        """The run, once it has completed, failed or been aborted, or has a status named in `until`."""
+        wanted = {*ENDED, *([until] if isinstance(until, str) else until)}
+        if unknown := wanted - set(Status):
+            raise Invalid(f"{unknown.pop()!r} is not one of {', '.join(Status)}.", field="until")
+        return self.poll(
+            lambda _: run if (run := self.run(id)).status in wanted else None, timeout=timeout, what=f"run {id}"
+        )
+
+    def steps(self, id: str, *, all: bool = False, limit: int | None = None) -> list[Record]:
+        """`all` adds those that were set aside."""
+        return self._list(path("runs", id, "steps"), limit, all=all)
+
+    def memory(
+        self, id: str, *, at: int | None = None, q: str | None = None, kind: str | None = None, limit: int | None = None
+    ) -> list[Record]:
+        """As it stood after step `at`, or now."""
+        return self._list(path("runs", id, "memory"), limit, at=at, q=q, kind=kind)
+
+    def memory_difference(
+        self, id: str, since: int, *, at: int | None = None, kind: str | None = None, limit: int | None = None
+    ) -> list[Record]:
+        return self._list(path("runs", id, "memory", "difference"), limit, since=since, at=at, kind=kind)
+
+    def memory_lineage(self, id: str, entry: str) -> Record:
+        """Which step wrote the memory entry with this id, and which read it."""
+        return self.request("GET", path("runs", id, "memory", "lineage"), entry=entry)
+
+    def journal(self, id: str, *, after: int = 0, limit: int | None = None) -> list[Record]:
+        return self._list(path("runs", id, "journal"), limit, after=after)
+
+    def send_event(self, run: str, name: str, value: Any = None, *, id: str | None = None) -> None:
+        """With an `id`, it is safe to send twice."""
+        self.request("POST", path("runs", run, "events", name), given(value=value, id=id))
+
+    def pause(self, id: str, reason: str, *, until: Moment | None = None) -> Record:
+        return self.request("POST", path("runs", id, "pause"), given(reason=reason, until=until))
+
+    def resume(self, id: str, reason: str) -> Record:
+        return self.request("POST", path("runs", id, "resume"), given(reason=reason))
+
+    def abort(self, id: str, reason: str) -> Record:
+        return self.request("POST", path("runs", id, "abort"), given(reason=reason))
+
+    def retry(
+        self,
+        id: str,
+        reason: str | None = None,
+        *,
+        from_step: int | None = None,
+        memory: Values | None = None,
+        forget: Sequence[str] | None = None,
+        instructions: str | None = None,
+        arguments: Values | None = None,
+        output: Any = UNSET,
+        effects: Mapping[Any, str] | None = None,
+        plan: str | None = None,
+        dry_run: bool = False,
+    ) -> Record:
+        """Gives the run; or with `dry_run` the plan, whose `plan` makes a later call refuse if the run has changed."""
+        edits = given(memory=memory, forget=forget, instructions=instructions, arguments=arguments, effects=effects)
+        asked = given(reason=reason, from_step=from_step, plan=plan, dry_run=dry_run)
+        return self.request("POST", path("runs", id, "retry"), asked | edits | maybe("output", output))
+
+    def rollback(
+        self,
+        id: str,
+        reason: str | None = None,
+        *,
+        from_step: int,
+        mode: Literal["memory", "soft", "hard"],
+        then: Literal["pause", "abort"] | None = None,
+        plan: str | None = None,
+        dry_run: bool = False,
+    ) -> Record:
+        """`dry_run` and `plan` are as for `retry`."""
+        asked = given(reason=reason, from_step=from_step, mode=mode, then=then, plan=plan, dry_run=dry_run)
+        return self.request("POST", path("runs", id, "rollback"), asked)
