@@ -64,8 +64,8 @@ def fire(rule: AlertRule, spells: QuerySet[Any]) -> None:
         cursor.execute(f"INSERT INTO {Alert._meta.db_table} ({names}) {select} ON CONFLICT DO NOTHING", parameters)
 
 
-def fire_for_workers(rule: AlertRule, lack: str) -> None:
-    since, new = rule.unserved_since, _new(rule, clock.now())
+def fire_for_workers(rule: AlertRule, lack: str, *, since: datetime) -> None:
+    new = _new(rule, clock.now())
     alert = Alert(rule=rule, subject="", workflow=rule.workflow, message=lack, since=since, **new)
     Alert.objects.bulk_create([alert], ignore_conflicts=True)
 

@@ -117,7 +117,7 @@ def _carry_over(rule: AlertRule, old: AlertRule) -> None:
     alerts.update(rule_name=rule.name)
     loud = alerts.filter(status=AlertStatus.FIRING)
     if set(rule.notify) - set(old.notify):  # a new channel hears of what is firing already
-        loud.update(tell_at=now)
+        loud.update(tell_at=now, told=False)
     elif rule.repeat != old.repeat:
         loud.filter(told=True).update(tell_at=now + rule.repeat if rule.repeat else None)
     if rule.escalate_after != old.escalate_after:

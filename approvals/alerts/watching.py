@@ -18,6 +18,7 @@ from holdshort.runs.vocabulary import SYSTEM
 
 _EVERYTHING_EVERY = timedelta(seconds=15)  # the net under the shortcuts
 _WORKERS_EVERY = timedelta(seconds=0.5)
+_COMMITS_WITHIN = timedelta(seconds=2)
 _MAX_ENTRIES, _MAX_RUNS = 5000, 500
 
 
@@ -37,10 +38,9 @@ class Watch:
         return False
 
     def _look(self, now: datetime) -> None:
-        moved = self._moved() if abs(now - self._looked_at_all) < _EVERYTHING_EVERY else None
-        if moved is None:
-            self._seen = JournalEntry.objects.order_by("-id").values_list("id", "hash").first()
-            self._rules, self._oldest, self._looked_at_all = list(AlertRule.objects.all()), {}, now
+        moved = self._moved(now)
+        if moved is None or abs(now - self._looked_at_all) >= _EVERYTHING_EVERY:
+            moved, self._rules, self._oldest, self._looked_at_all = None, list(AlertRule.objects.all()), {}, now
         alerted = _rules_with_alerts(moved)
         workers_due = moved is None or abs(now - self._looked_at_workers) >= _WORKERS_EVERY
         for rule in self._rules:
@@ -50,19 +50,19 @@ class Watch:
                 self._looked_at_workers = now
                 _judge_workers(rule.id)
 
-    def _moved(self) -> set[str] | None:
+    def _moved(self, now: datetime) -> set[str] | None:
         """The runs with new entries. None if it is simpler to look at everything, as when a rule may have changed."""
-        if self._seen is None:
+        seen, journal = self._seen, JournalEntry.objects.order_by("id").values_list("id", "hash", "run", "at")
+        entries = list(journal.filter(id__gte=seen[0])[:_MAX_ENTRIES]) if seen else []
+        if not (seen and 0 < len(entries) < _MAX_ENTRIES and entries[0][:2] == seen):
+            last = journal.last()
+            self._seen = last[:2] if last else None
             return None
-        tail = JournalEntry.objects.filter(id__gte=self._seen[0]).order_by("id").values_list("id", "hash", "run")
-        entries = list(tail[:_MAX_ENTRIES])
-        if not entries or entries[0][:2] != self._seen or len(entries) == _MAX_ENTRIES:
-            return None
-        for id, hash, _ in entries[1:]:
-            if id != self._seen[0] + 1:
+        for id, hash, _, at in entries[1:]:
+            if id != seen[0] + 1 and now - at < _COMMITS_WITHIN:
                 break  # on PostgreSQL the missing entry may yet commit, so read from here again
-            self._seen = (id, hash)
-        runs = {run for _, _, run in entries[1:]}
+            seen = self._seen = (id, hash)
+        runs = {entry[2] for entry in entries[1:]}
         return None if SYSTEM in runs or len(runs) > _MAX_RUNS else runs
 
     def _judge(self, rule: AlertRule, moved: Collection[str] | None, *, has_alerts: bool) -> None:
@@ -112,7 +112,7 @@ def _judge_workers(rule_id: int) -> None:
         if rule.unserved_since is None:
             firing.resolve(firing.unresolved(rule))
         elif rule.unserved_since + rule.after <= clock.now():
-            firing.fire_for_workers(rule, lack)
+            firing.fire_for_workers(rule, lack, since=rule.unserved_since)
 
 
 def _has_news(rule: AlertRule) -> bool:

@@ -1,3 +1,173 @@
-from holdshort.console.api.routing import Router
+"""Alerts and their rules. A rule's body is checked by `approvals.alerts.checking`."""
+
+from datetime import datetime
+from typing import Any, Self
+
+from ninja import Status
+from pydantic import BaseModel
+
+from holdshort.approvals.alerts import acknowledging, listing, models, rules, sentences
+from holdshort.approvals.alerts.models import AlertStatus, Condition
+from holdshort.console.api.routing import Limit, Listed, Request, Router, Sent, listed, moment
+from holdshort.runs import paging
+from holdshort.runs.values import Json
 
 router = Router()
+
+
+class Escalation(Sent):
+    after: Json
+    notify: list[str] | str
+
+
+class WrittenRule(Sent):
+    """A duration is seconds, or text such as "1h 30m"."""
+
+    name: str | None = None
+    condition: Condition | None = None
+    after: Json = None
+    workflow: str | None = None
+    notify: list[str] | str | None = None
+    repeat: Json = None
+    escalate: Escalation | None = None
+
+    def parts(self) -> dict[str, Json]:
+        return self.model_dump(exclude_unset=True)
+
+
+class AlertRule(BaseModel):
+    id: int
+    name: str
+    sentence: str
+    condition: Condition
+    after: str
+    workflow: str | None
+    notify: list[str]
+    repeat: str | None
+    escalate: Escalation | None
+    changed_by: str
+    changed_at: datetime
+
+    @classmethod
+    def of(cls, rule: models.AlertRule) -> Self:
+        said: dict[str, Json] = rule.written() | {"sentence": sentences.of_rule(rule)}
+        return cls(**said, id=rule.pk, changed_by=rule.changed_by, changed_at=rule.changed_at)
+
+
+class Spell(BaseModel):
+    run: str
+    workflow: str
+    since: datetime
+
+
+class RulePreview(BaseModel):
+    sentence: str
+    count: int
+    oldest: list[Spell]
+    later: int
+
+
+class Acknowledgement(Sent):
+    note: str | None = None
+    until: str | None = None
+
+    def end(self) -> datetime | None:
+        return moment(self.until, "until") if self.until else None
+
+
+class Acknowledged(BaseModel):
+    count: int
+
+
+class Alert(BaseModel):
+    id: int
+    rule: str | None
+    condition: Condition | None
+    sentence: str
+    run: str | None
+    gate: str | None
+    workflow: str | None
+    status: AlertStatus
+    since: datetime
+    fired_at: datetime
+    escalated: bool
+    acknowledged_by: str | None
+    note: str | None
+    until: datetime | None
+    resolved_at: datetime | None
+
+    @classmethod
+    def of(cls, alert: models.Alert) -> Self:
+        said = {name: getattr(alert, name) or None for name in cls.model_fields.keys() - {"rule", "sentence"}}
+        more = {"rule": alert.rule_name or None, "sentence": sentences.of_alert(alert), "escalated": alert.escalated}
+        return cls.model_validate(said | more)
+
+
+@router.get("/alert-rules", response=Listed[AlertRule])
+def list_alert_rules(request: Request, cursor: str | None = None, limit: Limit = 100) -> dict[str, Any]:
+    return listed(paging.page(rules.listed(request.auth), ("name",), cursor=cursor, limit=limit), AlertRule.of)
+
+
+@router.post("/alert-rules", response={201: AlertRule})
+def add_alert_rule(request: Request, body: WrittenRule) -> Status[AlertRule]:
+    return Status(201, AlertRule.of(rules.add(request.auth, body.parts())))
+
+
+@router.post("/alert-rules/preview", response=RulePreview)
+def preview_alert_rule(request: Request, body: WrittenRule) -> RulePreview:
+    """How many alerts this rule would raise now, the oldest of them, and how many are not yet due. Nothing is saved."""
+    return RulePreview.model_validate(rules.preview(request.auth, body.parts()), from_attributes=True)
+
+
+@router.get("/alert-rules/{id}", response=AlertRule)
+def get_alert_rule(request: Request, id: str) -> AlertRule:
+    """By its id, or by its name."""
+    return AlertRule.of(rules.find(request.auth, id))
+
+
+@router.put("/alert-rules/{id}", response=AlertRule)
+def replace_alert_rule(request: Request, id: str, body: WrittenRule) -> AlertRule:
+    return AlertRule.of(rules.change(request.auth, id, body.parts()))
+
+
+@router.patch("/alert-rules/{id}", response=AlertRule)
+def change_alert_rule(request: Request, id: str, body: WrittenRule) -> AlertRule:
+    """What is left out stays, and null goes back to the default."""
+    return AlertRule.of(rules.change(request.auth, id, body.parts(), partly=True))
+
+
+@router.delete("/alert-rules/{id}", response={204: None})
+def delete_alert_rule(request: Request, id: str) -> Status[None]:
+    rules.delete(request.auth, id)
+    return Status(204, None)
+
+
+@router.post("/alert-rules/{id}/acknowledge", response=Acknowledged)
+def acknowledge_alerts_of_rule(request: Request, id: str, body: Acknowledgement) -> Acknowledged:
+    """All of the rule's firing alerts."""
+    return Acknowledged(count=acknowledging.acknowledge_all(request.auth, id, note=body.note, until=body.end()))
+
+
+@router.get("/alerts", response=Listed[Alert])
+def list_alerts(
+    request: Request,
+    status: AlertStatus | None = None,
+    rule: str = "",
+    run: str = "",
+    cursor: str | None = None,
+    limit: Limit = 100,
+) -> dict[str, Any]:
+    """Newest first. `rule` is a rule's name."""
+    found = listing.matching(request.auth, status=status, rule=rule, run=run)
+    return listed(paging.page(found, listing.NEWEST_FIRST, cursor=cursor, limit=limit), Alert.of)
+
+
+@router.get("/alerts/{id}", response=Alert)
+def get_alert(request: Request, id: str) -> Alert:
+    return Alert.of(listing.find(request.auth, id))
+
+
+@router.post("/alerts/{id}/acknowledge", response=Alert)
+def acknowledge_alert(request: Request, id: str, body: Acknowledgement) -> Alert:
+    """With `until` it is a snooze: the alert fires again then, unless it has resolved."""
+    return Alert.of(acknowledging.acknowledge(request.auth, id, note=body.note, until=body.end()))

@@ -1,3 +1,109 @@
-from holdshort.console.api.routing import Router
+"""Notification channels and the delivery log. A target goes in, and never comes out."""
+
+from datetime import datetime
+from typing import Any, Self
+
+from ninja import Status
+from pydantic import BaseModel
+
+from holdshort.approvals.notifications import channels, models, outbox
+from holdshort.approvals.notifications.models import ChannelKind, DeliveryStatus
+from holdshort.console.api.routing import Limit, Listed, Request, Router, Sent, listed
+from holdshort.runs import paging
 
 router = Router()
+
+
+class Target(Sent):
+    target: str
+
+
+class NewChannel(Target):
+    name: str
+    kind: ChannelKind
+
+
+class Channel(BaseModel):
+    id: int
+    name: str
+    kind: ChannelKind
+    destination: str
+    error: str | None
+    changed_by: str
+    changed_at: datetime
+
+    @classmethod
+    def of(cls, channel: models.Channel) -> Self:
+        return cls.model_validate({name: getattr(channel, name) or None for name in cls.model_fields})
+
+
+class ChannelWithSecret(Channel):
+    secret: str | None
+
+
+class Delivery(BaseModel):
+    id: int
+    channel: str
+    event: str
+    subject: str
+    status: DeliveryStatus
+    attempts: int
+    error: str | None
+    created_at: datetime
+    next_at: datetime | None
+    sent_at: datetime | None
+
+    @classmethod
+    def of(cls, delivery: models.Delivery) -> Self:
+        said = {name: getattr(delivery, name) for name in cls.model_fields}
+        return cls.model_validate(said | {"error": delivery.error or None})
+
+
+@router.get("/channels", response=Listed[Channel])
+def list_channels(request: Request, cursor: str | None = None, limit: Limit = 100) -> dict[str, Any]:
+    return listed(paging.page(channels.listed(request.auth), ("name",), cursor=cursor, limit=limit), Channel.of)
+
+
+@router.post("/channels", response={201: ChannelWithSecret})
+def add_channel(request: Request, body: NewChannel) -> Status[ChannelWithSecret]:
+    """A webhook's signing secret is in this answer, and in no other."""
+    channel = channels.add(request.auth, name=body.name, kind=body.kind, target=body.target)
+    return Status(201, ChannelWithSecret.of(channel))
+
+
+@router.get("/channels/{id}", response=Channel)
+def get_channel(request: Request, id: str) -> Channel:
+    """By its id, or by its name."""
+    return Channel.of(channels.find(request.auth, id))
+
+
+@router.patch("/channels/{id}", response=ChannelWithSecret)
+def change_channel(request: Request, id: str, body: Target) -> ChannelWithSecret:
+    """Pending messages go to the new target. A webhook gets a new signing secret."""
+    return ChannelWithSecret.of(channels.change(request.auth, id, target=body.target))
+
+
+@router.delete("/channels/{id}", response={204: None})
+def delete_channel(request: Request, id: str) -> Status[None]:
+    """409 while an alert rule or a policy names it."""
+    channels.delete(request.auth, id)
+    return Status(204, None)
+
+
+@router.post("/channels/{id}/test", response=Delivery)
+def test_channel(request: Request, id: str) -> Delivery:
+    """Sends one message, and waits up to 20 s. Its `status` is `sent`, or `failed` with the `error`."""
+    return Delivery.of(channels.test(request.auth, id))
+
+
+@router.get("/deliveries", response=Listed[Delivery])
+def list_deliveries(
+    request: Request,
+    channel: str = "",
+    status: DeliveryStatus | None = None,
+    cursor: str | None = None,
+    limit: Limit = 100,
+) -> dict[str, Any]:
+    """The delivery log, newest first. `channel` is a channel's name."""
+    found = outbox.log(request.auth, channel=channel, status=status)
+    return listed(paging.page(found, outbox.NEWEST_FIRST, cursor=cursor, limit=limit), Delivery.of)

@@ -3,7 +3,6 @@
 An error from a library or a destination may quote the target, so none is passed on: `failures` words them afresh.
 """
 
-import logging
 import queue
 import threading
 
@@ -16,17 +15,12 @@ from holdshort.runs.refusals import Invalid
 ATTEMPT_SECONDS = 20
 MAX_TARGET = 4000
 
-_THREAD = "holdshort-sending"
 _DESCRIBE = {
     ChannelKind.EMAIL: mail.describe,
     ChannelKind.WEBHOOK: webhook.describe,
     ChannelKind.APPRISE: services.describe,
 }
 _SEND = {ChannelKind.EMAIL: mail.send, ChannelKind.WEBHOOK: webhook.send, ChannelKind.APPRISE: services.send}
-
-# These log each request's address, which is often the secret itself.
-for _name in ("httpx", "urllib3.connectionpool"):
-    logging.getLogger(_name).addFilter(lambda record: record.threadName != _THREAD)
 
 
 def describe(kind: ChannelKind, target: str) -> str:
@@ -49,7 +43,7 @@ def attempt(channel: Channel, delivery: Delivery) -> str:
             outcome.put(failures.explain(error))
 
     # A socket's time-out starts afresh with every byte, so only this bounds an answer that trickles.
-    threading.Thread(target=send, name=_THREAD, daemon=True).start()
+    threading.Thread(target=send, name=failures.THREAD, daemon=True).start()
     try:
         return outcome.get(timeout=ATTEMPT_SECONDS)
     except queue.Empty:

@@ -1,12 +1,16 @@
 """Why a message was not delivered, in our own words, which hold no secret."""
 
+import logging
+import re
 import smtplib
 import socket
 import ssl
 from http import HTTPStatus
 
+THREAD = "holdshort-sending"
 SILENCE_SECONDS = 10
 TOO_SLOW = "The destination did not answer in time."
+STATUS = re.compile(r"error=([1-5]\d\d)\b")  # as Apprise logs it
 
 
 class Undelivered(Exception):
@@ -41,5 +45,19 @@ def explain(error: Exception) -> str:
                 return TOO_SLOW
             case ConnectionRefusedError():
                 return "The destination refused the connection."
-        cause = cause.__cause__ or cause.__context__
+            case _:
+                cause = cause.__cause__ or cause.__context__
     return f"The message could not be sent ({type(error).__name__})."
+
+
+def _censor(record: logging.LogRecord) -> bool:
+    """Libraries log a request's address, which is often the secret itself. Of a sending, only a status may pass."""
+    if record.threadName != THREAD:
+        return True
+    if status := STATUS.search(record.getMessage()):
+        record.msg, record.args, record.exc_info = f"A notification was refused: {status[0]}", None, None
+    return bool(status)
+
+
+for _name in ("apprise", "httpx", "urllib3.connection", "urllib3.connectionpool"):
+    logging.getLogger(_name).addFilter(_censor)

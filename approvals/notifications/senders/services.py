@@ -1,6 +1,5 @@
 """Slack, Teams, PagerDuty and the other services that Apprise reaches."""
 
-import logging
 import re
 from typing import TYPE_CHECKING
 
@@ -31,18 +30,22 @@ def send(channel: Channel, delivery: Delivery, link: str) -> None:
     ) as result:
         if not result:
             said = " ".join(entry.message for entry in result.logs())
-            if status := re.search(r"error=([1-5]\d\d)\b", said):
+            if status := failures.STATUS.search(said):
                 raise failures.answered(int(status[1]))
             raise failures.Undelivered(f"{channel.destination} could not be reached, or did not take the message.")
 
 
 def _service(target: str) -> "NotifyBase":
     from apprise import Apprise, AppriseAsset  # only when needed: it takes a fifth of a second
+    from apprise.logger import quiet_logs
 
-    logging.getLogger("apprise").propagate = False  # its complaints quote tokens
-    asset = AppriseAsset(app_id="Holdshort", app_desc="Holdshort", async_mode=False, http_redirects=False)
+    # With no time limit of its own, it stays on our thread, whose log records are censored.
+    asset = AppriseAsset(
+        app_id="Holdshort", app_desc="Holdshort", async_mode=False, service_timeout=0, http_redirects=False
+    )
     try:
-        service = Apprise.instantiate(target, asset=asset)
+        with quiet_logs():
+            service = Apprise.instantiate(target, asset=asset)
     except Exception:  # each service parses its own addresses, and some trip over a malformed one
         service = None
     if service is None:

@@ -1,0 +1,29 @@
+import pytest
+
+from holdshort.approvals.alerts import rules
+from holdshort.approvals.alerts.models import AlertRule
+from holdshort.approvals.notifications import courier
+from holdshort.runs.workers import sweeper
+
+
+@pytest.fixture(autouse=True)
+def no_delivery(monkeypatch):
+    """These tests read the outbox. Its delivery has tests of its own."""
+    monkeypatch.setattr(sweeper, "jobs", [job for job in sweeper.jobs if job is not courier.dispatch])
+
+
+@pytest.fixture
+def ada(holdshort):
+    return holdshort.user("ada")
+
+
+@pytest.fixture
+def add_rule(holdshort, ada):
+    """In place of a new install's rules."""
+    AlertRule.objects.all().delete()
+
+    def add(condition, after, name="slow", **more):
+        rules.add(ada, {"name": name, "condition": condition, "after": after, **more})
+        holdshort.work()
+
+    return add
