@@ -1,0 +1,1 @@
+"""Ways in for an agent that is written already. Each module needs the extra of its name."""
