@@ -35,11 +35,13 @@ class Entry(NamedTuple):
     format: int = FORMAT
 
     def body(self) -> Payload:
-        try:
-            if self.format <= FORMAT:
-                return _TYPES[self.kind](**loads(self.payload))
-        except (KeyError, TypeError):
-            pass
+        """Read it, but don't change it: the empty lists and dicts of what was left out are shared."""
+        if self.format <= FORMAT and (type_ := _TYPES.get(self.kind)):
+            # A replay does this for every entry, and a dataclass's constructor would take as long as the JSON.
+            body = object.__new__(type_)
+            body.__dict__ = _DEFAULTS[type_] | loads(self.payload)
+            if len(body.__dict__) == len(_DEFAULTS[type_]):
+                return body
         raise NewerFormat(
             f"Entry {self.seq} of run {self.run} ({self.kind}) was written by a newer Holdshort. Upgrade this process."
         )

@@ -24,15 +24,12 @@ _BATCH = 5000
 
 def read(run_id: str, *, after: int = 0, through: int | None = None) -> Iterator[Entry]:
     """A journal in order, fetched in batches so that no cursor stays open."""
-    entries = JournalEntry.objects.filter(run=run_id).order_by("seq").values_list(*Entry._fields)
-    if through is not None:
-        entries = entries.filter(seq__lte=through)
     while True:
-        rows = list(entries.filter(seq__gt=after)[:_BATCH])
-        yield from map(Entry._make, rows)
-        if len(rows) < _BATCH:
+        batch = database.entries(run_id, after=after, through=through, limit=_BATCH)
+        yield from batch
+        if len(batch) < _BATCH:
             return
-        after = rows[-1][1]
+        after = batch[-1].seq
 
 
 def history(run_id: str, *, through: int | None = None) -> History:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from django.db import transaction
-from django.db.models import Q, QuerySet, Subquery
+from django.db.models import QuerySet
 
 from holdshort.runs import database, journal
 from holdshort.runs.clock import clock
@@ -17,6 +17,9 @@ from holdshort.runs.fold.history import History
 from holdshort.runs.hints import hints
 from holdshort.runs.models import Run
 from holdshort.runs.payloads import Payload
+
+# Every transition starts here, and the ORM would take longer to write this than the database to run it.
+_ROOT_THEN_RUN = "SELECT * FROM runs_run WHERE id IN (%s, (SELECT root FROM runs_run WHERE id = %s)) ORDER BY path"
 
 
 class Transition:
@@ -69,9 +72,10 @@ def transition(run_id: str) -> Iterator[Transition]:
     if not run_id.isprintable():
         raise journal.no_such_run(run_id)
     with database.atomic():
-        root = Subquery(Run.objects.filter(id=run_id).values("root"))
         tree: dict[str, Transition] = {}
-        for row in _locking().filter(Q(id=run_id) | Q(id=root)).order_by("path"):
+        for row in Run.objects.raw(
+            _ROOT_THEN_RUN + ("" if database.is_sqlite() else " FOR NO KEY UPDATE"), [run_id] * 2
+        ):
             Transition(row, tree)
         if run_id not in tree:
             raise journal.no_such_run(run_id)

@@ -61,8 +61,9 @@ def run(user: User, run_id: str) -> Run:
     raise journal.no_such_run(run_id)
 
 
-def gate(user: User, gate_id: str) -> Gate:
-    if found := gates(user).filter(id=printable(gate_id)).first():
+def gate(user: User, gate_id: str, *, only: tuple[str, ...] = ()) -> Gate:
+    visible = gates(user).only(*only) if only else gates(user)
+    if found := visible.filter(id=printable(gate_id)).first():
         return found
     raise NotFound(f"There is no gate {printable(gate_id, 200)!r}.")
 

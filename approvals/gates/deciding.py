@@ -39,10 +39,10 @@ class Choice:
 
 def decide(user: User, gate_id: str, choice: Choice) -> Gate:
     rights.require(user, rights.Right.DECIDE)
-    gate = rights.gate(user, gate_id)
-    deadlines.enforce(gate)  # a deadline binds from its moment, not from the next sweep
-    with transition(gate.run_id) as tx:
-        gate.refresh_from_db()
+    found = rights.gate(user, gate_id, only=("run_id", "acts_at"))
+    deadlines.enforce(found)  # a deadline binds from its moment, not from the next sweep
+    with transition(found.run_id) as tx:
+        gate = Gate.objects.get(id=found.id)
         decide_locked(tx, user, gate, choice)
     return gate
 

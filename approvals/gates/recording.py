@@ -8,6 +8,18 @@ from holdshort.runs.operations import settling
 from holdshort.runs.transitions import Transition
 from holdshort.runs.vocabulary import GateKind, GateStatus, Verdict
 
+_STANDING = (
+    "status",
+    "settled_at",
+    "settled_by",
+    "reason",
+    "demands",
+    "deadline",
+    "acts_at",
+    "wanted_from",
+    "not_from",
+)
+
 
 def record(tx: Transition, gate: Gate, decision: Decision, outcome: GateStatus, *, seen: int) -> None:
     """`seen` is the gate's version before this decision. The outcome is still `open` while approvals are missing."""
@@ -36,6 +48,6 @@ def record(tx: Transition, gate: Gate, decision: Decision, outcome: GateStatus, 
     decision.gate, decision.seq, decision.version, decision.at = gate, tx.head + 1, gate.version, clock.now()
     if outcome != GateStatus.OPEN:
         gate.close(outcome, by=decision.by, reason=decision.reason, at=decision.at)
-    gate.save()
+    gate.save(update_fields=_STANDING if gate.version == seen else None)
     decision.save()
     settling.settle(tx, decided, step=gate.step, actor=decision.by, context=gate.context)

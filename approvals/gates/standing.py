@@ -15,6 +15,8 @@ _PATIENCE = timedelta(days=1)  # a gate with no deadline ranks in the inbox as i
 
 def approvers(gate: Gate, verdict: Verdict = Verdict.APPROVE) -> list[Approver]:
     """Who has asked for this outcome of this version. To edit is to approve; to mark undone is another side."""
+    if not gate.demands:  # then the first decision settles it
+        return []
     side = (Verdict.SKIP,) if verdict == Verdict.SKIP else (Verdict.APPROVE, Verdict.EDIT)
     given = (d for d in gate.decisions.all() if d.version == gate.version and d.verdict in side and is_person(d.by))
     return [Approver(decision.by, decision.groups) for decision in given]

@@ -5,6 +5,7 @@ import json
 from holdshort.runs.values.tags import Json
 
 _write = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+_read = json.JSONDecoder().raw_decode
 
 
 def dumps(value: Json) -> str:
@@ -14,7 +15,7 @@ def dumps(value: Json) -> str:
 
 def loads(text: str) -> Json:
     """The reverse of `dumps`. JSON from outside goes through `read_json` instead."""
-    return json.loads(text)
+    return _read(text)[0]
 
 
 def printable(text: str, limit: int | None = None) -> str:

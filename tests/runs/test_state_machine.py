@@ -10,7 +10,7 @@ from contextlib import suppress
 from datetime import timedelta
 from itertools import count
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -257,6 +257,7 @@ def test_the_promises_hold_whatever_operators_and_crashes_do(holdshort):
         max_examples=int(os.environ.get("STATE_MACHINE_EXAMPLES", 15)),
         stateful_step_count=30,
         derandomize=True,
+        phases=[Phase.generate],  # shrinking a failure would take many minutes
         database=None,
         deadline=None,
         suppress_health_check=list(HealthCheck),
