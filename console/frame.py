@@ -26,6 +26,7 @@ _LINKS = (
     ("/workers/", "Workers", "worker"),
     ("/settings/", "Settings", "settings"),
 )
+_HOMES = {"/maintenance/": "/workers/", "/start/": "/runs/", "/selected/": "/gates/"}
 
 
 @dataclass
@@ -36,7 +37,7 @@ class Frame:
 
     @property
     def links(self) -> list[dict[str, Any]]:
-        section = "/workers/" if self.path.startswith("/maintenance/") else self.path
+        section = next((home for start, home in _HOMES.items() if self.path.startswith(start)), self.path)
         return [
             {
                 "url": url,

@@ -1,16 +1,17 @@
 """The two kinds of view: a `page`, which changes nothing and stays live, and a `form`, which does one thing."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
+from enum import StrEnum
 from functools import wraps
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 from zoneinfo import ZoneInfo
 
 from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
-from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, HttpResponseRedirect
+from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, HttpResponseRedirect, QueryDict
 from django.shortcuts import render
 from django.utils.http import url_has_allowed_host_and_scheme
 from django_htmx.http import HttpResponseClientRedirect
@@ -22,8 +23,10 @@ from holdshort.console import errors
 from holdshort.runs import database
 from holdshort.runs.clock import clock
 from holdshort.runs.moments import parse_moment
-from holdshort.runs.refusals import Refusal
+from holdshort.runs.refusals import Invalid, Refusal
 from holdshort.runs.values import printable
+
+E = TypeVar("E", bound=StrEnum)
 
 
 class Request(HttpRequest):
@@ -89,6 +92,33 @@ def zone(request: HttpRequest) -> tzinfo:
 def moment(request: HttpRequest, text: str, *, field: str, end: bool = False) -> datetime | None:
     """A time as the reader typed it, or None if they typed nothing."""
     return parse_moment(text, now=clock.now(), zone=zone(request), end=end, field=field) if text.strip() else None
+
+
+def choice(sent: QueryDict, name: str, among: type[E]) -> E | None:
+    """The member that a filter or a form names, or None if it names none."""
+    text = str(sent.get(name, "")).strip().lower()
+    try:
+        return among(text) if text else None
+    except ValueError:
+        raise Invalid(f"must be one of {', '.join(among)}.", field=name) from None
+
+
+def number(sent: QueryDict, name: str) -> int | None:
+    text = str(sent.get(name, "")).strip()
+    if text and not (text.isascii() and text.isdecimal() and len(text) < 10):
+        raise Invalid(f"must be a whole number, not {printable(text, 40)!r}.", field=name)
+    return int(text) if text else None
+
+
+def tally(request: HttpRequest, outcomes: Mapping[str, Refusal | None], did: str, noun: str, url: str) -> HttpResponse:
+    """The answer to a form that acted on many things, each on its own."""
+    refusals = [refusal for refusal in outcomes.values() if refusal]
+    if not (count := len(outcomes) - len(refusals)):
+        raise refusals[0]
+    if refusals:
+        causes = " ".join(list(dict.fromkeys(map(str, refusals)))[:3])
+        messages.warning(request, printable(f"Passed over {len(refusals)}. {causes}", 900))
+    return done(request, url, f"{did} {count} {noun}{'s' * (count > 1)}.")
 
 
 def _guarded(view: View, right: Right, methods: tuple[str, ...]) -> Served:

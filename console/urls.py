@@ -1,7 +1,22 @@
 from django.urls import include, path
 
 from holdshort.console import errors, health
-from holdshort.console.pages import overview, signing
+from holdshort.console.pages import (
+    audit,
+    gate,
+    inbox,
+    memory,
+    operations,
+    overview,
+    rewinding,
+    run,
+    runs,
+    search,
+    signing,
+    workers,
+)
+
+_rewinding = [path("", rewinding.show), path("plan/", rewinding.plan), path("confirm/", rewinding.carry_out)]
 
 urlpatterns = [
     path("healthz", health.alive),
@@ -11,6 +26,32 @@ urlpatterns = [
     path("welcome/dismiss/", signing.dismiss_guide),
     path("welcome/<token>/", signing.by_link),
     path("", overview.show),
+    path("search/", search.show),
+    path("gates/", inbox.show),
+    path("gates/<id>/", gate.show),
+    path("gates/<id>/whole/", gate.whole),
+    path("gates/<id>/preview/", gate.preview),
+    path("gates/<id>/decision/", gate.decide),
+    path("runs/", runs.show),
+    path("runs/<id>/", run.show),
+    path("runs/<id>/whole/", run.whole),
+    path("runs/<id>/memory/", memory.show),
+    path("runs/<id>/memory/<entry>/", memory.lineage),
+    path("runs/<id>/event/", operations.send_event),
+    path("runs/<id>/retry/", include(_rewinding), {"retry": True}),
+    path("runs/<id>/rollback/", include(_rewinding), {"retry": False}),
+    # Users choose the ids of runs and gates, so nothing else may stand where an id does.
+    path("start/", runs.new),
+    path("start/run/", runs.start),
+    path("selected/gates/", inbox.together),
+    path("selected/gates/decision/", inbox.decide_together),
+    path("selected/gates/assignee/", inbox.hand_over),
+    path("selected/runs/<operation>/", operations.operate),
+    path("audit/", audit.show),
+    path("workers/", workers.show),
+    path("maintenance/", workers.windows),
+    path("maintenance/add/", workers.schedule),
+    path("maintenance/<int:id>/delete/", workers.cancel),
     path("", include("holdshort.console.governance.urls")),
 ]
 

@@ -23,3 +23,11 @@ def redeem(token: str) -> str | None:
 
 def guides(request: Request) -> bool:
     return offered.is_set() and not request.live and not request.session.get("guide_dismissed")
+
+
+def watches_first_run(request: Request) -> bool:
+    """A newcomer's first decision leads to its run, as the guide says, and not on to the next gate."""
+    first = guides(request) and not request.session.get("guide_decided")
+    if first:
+        request.session["guide_decided"] = True
+    return first

@@ -13,13 +13,14 @@ from django.templatetags.static import static
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
-from holdshort.console.showing import text, values
+from holdshort.console.showing import differences, text, values
 from holdshort.runs.durations import spell
 from holdshort.runs.values import Json
 
 register = template.Library()
 register.filter("visible", text.visible)
 register.filter("line", values.line)
+register.simple_tag(differences.show, name="difference")
 
 # State is never told by colour alone: each has its word, and an icon.
 _STATES = {
@@ -136,3 +137,15 @@ def thousands(number: int) -> str:
 @register.filter
 def run_url(run_id: str) -> str:
     return f"/runs/{quote(run_id, safe='')}/"
+
+
+@register.filter
+def own_id(memory_id: str) -> str:
+    """A memory entry's id within the run that wrote it."""
+    return memory_id.rpartition("/")[2]
+
+
+@register.filter
+def took(length: timedelta | float) -> str:
+    """`spelled`, for work that may have taken no time to speak of."""
+    return "<1 ms" if (text := spelled(length)) == "0 s" else text

@@ -1,0 +1,211 @@
+"""Entries in words: "ada changed amount from 480 to 120 and approved “Refund 120 on A7”: over the limit"."""
+
+from collections.abc import Mapping
+from typing import assert_never
+
+from holdshort.runs import payloads as p
+from holdshort.runs import titles
+from holdshort.runs.entries import Entry, NewerFormat
+from holdshort.runs.values import Json, dumps, loads, plain, printable
+from holdshort.runs.vocabulary import SYSTEM, GateKind, GateStatus, Mode, Verdict
+
+_USUALLY = {Verdict.APPROVE: "approved", Verdict.EDIT: "edited", Verdict.SKIP: "skipped"}
+_DECIDED: dict[tuple[str, str], str] = {
+    (GateKind.REVIEW, Verdict.APPROVE): "kept the output of {name}",
+    (GateKind.REVIEW, Verdict.EDIT): "replaced the output of {name} with {value}",
+    (GateKind.QUESTION, Verdict.EDIT): "answered {title} with {value}",
+    (GateKind.OVERRUN, Verdict.APPROVE): "granted {name} more time",
+    (GateKind.IN_DOUBT, Verdict.APPROVE): "found that {title} did not happen, and let it run",
+    (GateKind.IN_DOUBT, Verdict.EDIT): "found that {title} happened, with the result {value}",
+    (GateKind.IN_DOUBT, Verdict.SKIP): "left {title} in doubt",
+    (GateKind.DRIFT, Verdict.APPROVE): "let {title} go ahead on the old fact",
+    (GateKind.DRIFT, Verdict.EDIT): "had the steps before {title} redone on the new fact",
+    (GateKind.UNDO_FAILED, Verdict.APPROVE): "had {title} tried again",
+    (GateKind.UNDO_FAILED, Verdict.SKIP): "marked {title} as done by hand",
+    (GateKind.UNDO_FAILED, Verdict.ABORT): "stopped undoing at {title}",
+    (GateKind.REWIND, Verdict.APPROVE): "agreed to {title}",
+    (GateKind.REWIND, Verdict.SKIP): "declined {title}",
+}
+
+
+def of(entry: Entry) -> str:
+    return f"{entry.actor} {deed(entry)}"
+
+
+def deed(entry: Entry) -> str:
+    """What the entry's actor did."""
+    if entry.run != SYSTEM:
+        try:
+            return _in_run(entry.body(), entry.step)
+        except NewerFormat:
+            return _unknown(entry.kind, loads(entry.payload))
+    try:
+        return _in_system(entry.kind, loads(entry.payload))
+    except (KeyError, TypeError):
+        return _unknown(entry.kind, loads(entry.payload))
+
+
+def _in_run(body: p.Payload, step: int | None) -> str:
+    match body:
+        case p.Decided():
+            return _decided(body)
+        case p.Rewound():
+            return _rewound(body, step)
+        case p.Started():
+            return f"started {body.workflow}"
+        case p.InputChecked():
+            return "checked the input"
+        case p.Claimed():
+            return "took the run"
+        case p.Released():
+            return _because("let go of the run", body.why)
+        case p.Rescued():
+            return f"rescued the run from the lost worker {body.worker}"
+        case p.Waiting():
+            return f"parked the run ({' '.join(filter(None, (body.on.replace('_', ' '), body.name)))})"
+        case p.Woken():
+            return "woke the run"
+        case p.Paused():
+            return _because(f"paused the run{f' until {_time(body.until)}' if body.until else ''}", body.reason)
+        case p.Resumed():
+            return _because("resumed the run", body.reason)
+        case p.AbortRequested():
+            return _because("asked to abort the run", body.reason)
+        case p.Aborted():
+            return _because(f"ended the run, which {body.by} aborted", body.reason)
+        case p.Completed():
+            return f"completed the run with {_shown(plain(body.output))}"
+        case p.Failed():
+            return f"saw the run fail with {_error(body.error)}"
+        case p.StepOpened():
+            return f"began step {step}, {body.name}"
+        case p.StepCompleted():
+            return f"completed step {step}, {body.name}{f' ({body.source})' if body.source else ''}"
+        case p.AttemptFailed():
+            return (
+                f"saw {'' if body.final else 'an attempt at '}step {step}, {body.name}, fail with {_error(body.error)}"
+            )
+        case p.PatchMarked():
+            return f"marked the patch “{body.name}”"
+        case p.ActionProposed():
+            return f"proposed {body.name} with {_shown(plain(body.arguments))}"
+        case p.ActionAllowed():
+            return f"let “{body.title}” through"
+        case p.EditChecked():
+            return f"checked the edited arguments of step {step}"
+        case p.FactChecked():
+            return f"checked that the result of {body.name} still holds"
+        case p.DoubtInherited():
+            return f"found that step {step} may have been carried out already"
+        case p.ActionStarted():
+            return f"called {body.name}"
+        case p.LateResult():
+            return f"recorded a late result of {body.name}"
+        case p.GateOpened():
+            title = titles.render(body.title, plain(body.arguments) or {})
+            return f"held “{title}” at a gate of kind {body.type.replace('_', ' ')}"
+        case p.GateWithdrawn():
+            return _because("withdrew a gate", body.why)
+        case p.Assigned():
+            return _because(f"handed “{body.title}” to {body.to or 'nobody in particular'}", body.note)
+        case p.DeadlinePassed():
+            to = f", and escalated it to {', '.join(body.escalated_to)}" if body.escalated_to else ""
+            return f"found “{body.title}” past its deadline{to}"
+        case p.EventSent():
+            return f"sent the event “{body.name}” with {_shown(plain(body.value))}"
+        case p.ChildEnded():
+            return f"saw the child run {body.child} {f'fail with {_error(body.error)}' if body.error else 'complete'}"
+        case p.ChildReopened():
+            return f"saw the child run {body.child} taken up again"
+        case p.UndoRequested():
+            return _because(
+                f"asked to undo {len(body.effects)} side effect{'s' * (len(body.effects) != 1)}", body.reason
+            )
+        case p.UndoStarted():
+            return f"began to undo “{body.title}”"
+        case p.Undone():
+            return f"marked “{body.title}” as undone by hand" if body.by_hand else f"undid “{body.title}”"
+        case p.UndoEnded():
+            return _because("stopped undoing, and left", ", ".join(body.left)) if body.left else "finished undoing"
+        case _:
+            assert_never(body)
+
+
+def _decided(body: p.Decided) -> str:
+    title = f"“{body.title}”"
+    if words := _DECIDED.get((body.type, body.verdict)):
+        if body.verdict == Verdict.APPROVE and body.edit and body.type != GateKind.DRIFT:
+            words = "agreed with the value {value} for {title}"
+        told = words.format(title=title, name=body.name, value=_shown(body.value))
+    elif body.verdict == Verdict.ABORT:
+        told = f"aborted the run at {title}"
+    elif body.verdict == Verdict.EDIT and body.changes:
+        told = f"changed {_changes(body.changes)} and approved {title}"
+    else:
+        told = f"{_USUALLY[Verdict(body.verdict)]} {title}" + (f" as {body.edit['by']} edited it" if body.edit else "")
+    return _because(told + " (more approvals were needed)" * (body.outcome == GateStatus.OPEN), body.reason)
+
+
+def _rewound(body: p.Rewound, step: int | None) -> str:
+    if body.mode != Mode.RETRY:
+        return _because(f"rolled the run back to before step {step} ({body.mode})", body.reason)
+    edits = [
+        *(f"set “{write['key']}” to {_shown(plain(write['value']))}" for write in body.memory),
+        *(f"removed “{key}”" for key in body.forget),
+        *(["gave new instructions"] if body.instructions else []),
+        *(f"set the argument {name} to {_shown(value)}" for name, value in body.arguments.items()),
+        *(f"gave the output {_shown(plain(output) if body.exact else output)}" for output in body.output),
+        *(f"chose to {effect['fate']} “{effect['title']}”" for effect in body.effects if effect["fate"] != "keep"),
+    ]
+    return _because(", ".join([f"retried from step {step}", *_few(edits)]), body.reason)
+
+
+def _in_system(kind: str, said: dict[str, Json]) -> str:
+    match kind:
+        case "user_added":
+            groups = f", in {', '.join(said['groups'])}" if said["groups"] else ""
+            return f"added the user {said['name']} as {said['role']}{groups}"
+        case "user_changed":
+            changed = [_changes(said["changes"]), "a new password" if said["password"] else ""]
+            return f"changed the user {said['name']}: {', '.join(filter(None, changed))}"
+        case "token_added":
+            return f"made a token for {said['name']}"
+        case "policy_added" | "policy_changed" | "policy_deleted":
+            return f"{kind.partition('_')[2]} the policy “{said['name']}”: {said['sentence']}"
+        case "maintenance_scheduled" | "maintenance_cancelled":
+            window = f"{said['workflow'] or 'all workflows'} from {_time(said['from'])} until {_time(said['until'])}"
+            return _because(f"{kind.partition('_')[2]} maintenance of {window}", said["reason"])
+    sentence: str = said["sentence"]
+    return sentence[:1].lower() + sentence[1:]
+
+
+def _unknown(kind: str, said: Json) -> str:
+    """A kind such as `token_revoked` still reads well."""
+    noun, _, verb = kind.rpartition("_")
+    told = f"{verb} the {noun}" if noun and verb.endswith("ed") else f"recorded “{kind}”"
+    named = said.get("name") if isinstance(said, dict) else None
+    return told.replace("_", " ") + (f" “{_shown(named)}”" if named else "")
+
+
+def _changes(changes: Mapping[str, Json]) -> str:
+    return ", ".join(_few([f"{name} from {_shown(c['from'])} to {_shown(c['to'])}" for name, c in changes.items()]))
+
+
+def _few(parts: list[str]) -> list[str]:
+    return parts if len(parts) <= 6 else [*parts[:5], f"and {len(parts) - 5:,} more"]
+
+
+def _shown(value: Json) -> str:
+    return printable(value if isinstance(value, str) and value else dumps(value), 160)
+
+
+def _error(error: p.Error) -> str:
+    return printable(f"{error['type']}: {error['message']}", 300)
+
+
+def _time(stamp: str) -> str:
+    return f"{stamp[:16].replace('T', ' ')} UTC"
+
+
+def _because(told: str, reason: str) -> str:
+    return f"{told}: {reason}" if reason else told

@@ -1,0 +1,155 @@
+"""One gate: all that bears on it, and its decision."""
+
+from typing import Any
+
+from django.db.models import Q, QuerySet, prefetch_related_objects
+from django.http import HttpResponse
+
+from holdshort.approvals.access import rights
+from holdshort.approvals.access.models import User
+from holdshort.approvals.access.rights import Right
+from holdshort.approvals.audit import sentences
+from holdshort.approvals.gates import deciding, kinds, listing, standing
+from holdshort.approvals.gates.models import Gate, Via
+from holdshort.console import welcome
+from holdshort.console.pages import inbox, timeline
+from holdshort.console.pages.whole import as_text
+from holdshort.console.screens import Request, Screen, choice, done, form, number, page
+from holdshort.console.showing import differences, filled, typed
+from holdshort.console.showing.components import run_url
+from holdshort.runs import histories
+from holdshort.runs.clock import clock
+from holdshort.runs.entries import Entry
+from holdshort.runs.models import JournalEntry, Run
+from holdshort.runs.refusals import Invalid
+from holdshort.runs.values import loads, printable
+from holdshort.runs.vocabulary import GateKind, Verdict
+
+
+@page()
+def show(request: Request, id: str) -> Screen:
+    user = request.user
+    gate = rights.gate(user, id)
+    prefetch_related_objects([gate], "decisions")
+    run = Run.objects.get(id=gate.run_id)
+    with histories.reading(run) as history:
+        steps = timeline.leading_to(history, gate.step or gate.context.get("from_step", 0), gate.seq)
+    earlier = rights.gates(user).filter(id=printable(request.GET.get("after", ""))).select_related("run").first()
+    context = {
+        "gate": gate,
+        "run": run,
+        "about": gate.context,
+        "whole": f"/gates/{gate.id}/whole/",
+        "steps": steps,
+        "needs": standing.needs(gate),
+        "at_deadline": standing.at_deadline(gate),
+        "overdue": gate.is_open and gate.deadline and gate.deadline < clock.now(),
+        "outcome": "" if gate.is_open else standing.outcome_of(gate),
+        "decisions": _decisions(gate),
+        "precedents": listing.precedents(gate),
+        "verdicts": _verdicts(user, gate),
+        "earlier": earlier,
+    }
+    if gate.is_open and not request.live:
+        context |= {"editor": _editor(gate), "deciders": inbox.deciders(), "guide": welcome.guides(request)}
+        context |= {"next": _beside(user, gate, later=True), "previous": _beside(user, gate, later=False)}
+    return Screen("gates/gate.html", context, watches=[gate.run_id, *([earlier.run_id] if earlier else [])])
+
+
+@page()
+def whole(request: Request, id: str) -> HttpResponse:
+    gate = rights.gate(request.user, id)
+    return as_text({"arguments": gate.arguments, "proposed": gate.proposed, "value": gate.value, **gate.context})
+
+
+@form(Right.DECIDE)
+def preview(request: Request, id: str) -> Screen:
+    """How an edit differs from what stands."""
+    gate = rights.gate(request.user, id)
+    editor = _editor(gate) if number(request.POST, "version") == gate.version else None
+    if editor is None or editor.raw.original is typed.ABSENT:
+        return Screen("gates/preview.html")
+    changed = differences.show(editor.root.original, filled.required(editor, request))
+    return Screen("gates/preview.html", {"changed": changed})
+
+
+@form(Right.DECIDE)
+def decide(request: Request, id: str) -> HttpResponse:
+    user, sent = request.user, request.POST
+    gate, verdict, version = rights.gate(user, id), choice(sent, "verdict", Verdict), number(sent, "version")
+    if verdict is None:
+        raise Invalid("choose one.", field="verdict")
+    # A form made for another version cannot be read against this one. `deciding` refuses it, and says who moved on.
+    edit = _edit(request, gate) if verdict == Verdict.EDIT and gate.is_open and version == gate.version else {}
+    if version is None:
+        raise Invalid("is missing from the form. Reload the page.", field="version")
+    asked = deciding.Choice(verdict=verdict, reason=sent.get("reason"), version=version, via=Via.PAGE, **edit)
+    gate = deciding.decide(user, gate.id, asked)
+
+    following = _beside(user, gate, later=True) or _queue(user, gate).order_by(*listing.MOST_URGENT_FIRST).first()
+    if following and not welcome.watches_first_run(request):
+        return done(request, f"/gates/{following.id}/?after={gate.id}")
+    if gate.is_open:
+        return done(request, f"/gates/{gate.id}/", "Your decision is recorded. More approvals are needed.")
+    return done(request, run_url(gate.run_id), standing.outcome_of(gate))
+
+
+def _edit(request: Request, gate: Gate) -> dict[str, Any]:
+    if (editor := _editor(gate)) is None:
+        return {}
+    if kinds.edits(gate) == "value":
+        return {"value": [filled.required(editor, request)]}
+    if changes := filled.changes(editor, request):
+        return {"arguments": changes}
+    raise Invalid("Nothing is changed. Change a field, or approve it as it stands.")
+
+
+def _editor(gate: Gate) -> typed.Editor | None:
+    if kinds.edits(gate) == "arguments":
+        return typed.editor(gate.schema, gate.arguments, name="arguments")
+    if kinds.edits(gate) is None:
+        return None
+    known = [*gate.value, *(gate.context[key] for key in ("suggested", "sent", "output") if key in gate.context)]
+    label = {GateKind.QUESTION: "Your answer", GateKind.REVIEW: "Output"}.get(GateKind(gate.kind), "Result")
+    return typed.editor(gate.schema, known[0] if known else typed.ABSENT, name="value", label=label)
+
+
+def _verdicts(user: User, gate: Gate) -> list[dict[str, Any]]:
+    return [
+        {
+            "verdict": verdict,
+            "words": words,
+            "why_not": standing.why_not(user, gate, verdict),
+            "needs_reason": kinds.needs_reason(gate, verdict),
+            "chosen": gate.kind == GateKind.QUESTION and verdict == Verdict.EDIT and not gate.value,
+        }
+        for verdict, words in kinds.verdicts(gate).items()
+    ]
+
+
+def _decisions(gate: Gate) -> list[dict[str, Any]]:
+    """From the journal, which also says what each decider saw."""
+    made = {decision.seq: decision for decision in gate.decisions.all()}
+    rows = JournalEntry.objects.filter(run=gate.run_id, seq__in=made).order_by("seq").values_list(*Entry._fields)
+    return [
+        {
+            "entry": entry,
+            "deed": sentences.deed(entry),
+            "seen": loads(entry.payload)["seen"],
+            "void": made[entry.seq].version < gate.version,
+        }
+        for entry in map(Entry._make, rows)
+    ]
+
+
+def _queue(user: User, gate: Gate) -> QuerySet[Gate]:
+    gates = inbox.open_gates(user).exclude(id=gate.id)
+    return listing.mine(gates, user) if rights.may(user, Right.DECIDE) else gates
+
+
+def _beside(user: User, gate: Gate, *, later: bool) -> Gate | None:
+    """This user's next or previous gate, in the inbox's order."""
+    side, sign = ("gt", "") if later else ("lt", "-")
+    beyond = Q(**{f"urgency__{side}": gate.urgency}) | Q(**{f"id__{side}": gate.id})
+    near = _queue(user, gate).filter(beyond, **{f"urgency__{side}e": gate.urgency})
+    return near.order_by(f"{sign}urgency", f"{sign}id").first()

@@ -1,0 +1,87 @@
+"""A run's memory at any checkpoint, the difference between two, and where one entry came from."""
+
+from typing import Any
+
+from holdshort.approvals.access import rights
+from holdshort.console.pages import run as run_page
+from holdshort.console.pages.entries import shown
+from holdshort.console.screens import Request, Screen, choice, number, page
+from holdshort.console.showing import differences
+from holdshort.console.showing.typed import ABSENT
+from holdshort.runs import histories, inspecting, paging
+from holdshort.runs.fold.history import History
+from holdshort.runs.inspecting import Difference
+from holdshort.runs.values import plain
+from holdshort.runs.vocabulary import MemoryKind
+
+_PAGE = 30
+_ORDER = (MemoryKind.FACT, MemoryKind.INSTRUCTION, MemoryKind.DECISION, MemoryKind.OBSERVATION, MemoryKind.EPISODE)
+
+
+@page()
+def show(request: Request, id: str) -> Screen:
+    run, asked = rights.run(request.user, id), request.GET
+    at, since, kind = number(asked, "at"), number(asked, "since"), choice(asked, "kind", MemoryKind)
+    query, cursor = asked.get("q", "").strip(), asked.get("cursor")
+    with histories.reading(run) as history:
+        context = run_page.heading(request, run, history)
+        if since is None:
+            known = inspecting.memory_at(history, at, query=query, kind=kind)
+            found = paging.part(
+                known if query else sorted(known, key=lambda m: _ORDER.index(m.kind)), cursor=cursor, limit=_PAGE
+            )
+            context |= {
+                "page": found,
+                "entries": [shown(run.id, memory) for memory in found.items],
+                "count": len(known),
+            }
+        else:
+            changed = inspecting.difference(history, since, at, kind=kind)
+            changed = [each for each in changed if query.casefold() in each.key.casefold()]
+            part = paging.part(changed, cursor=cursor, limit=_PAGE)
+            context |= {
+                "page": part,
+                "entries": [_difference(run.id, each) for each in part.items],
+                "count": len(changed),
+            }
+        checkpoint = len(history.steps) if at is None else at
+        context |= {"at": at, "since": since, "checkpoint": checkpoint, "last": len(history.steps)}
+        context |= {"after": history.step(checkpoint), "before": history.step(checkpoint + 1)}
+    context |= {"tab": "memory", "kinds": [("", "All kinds"), *((kind, f"{kind.capitalize()}s") for kind in _ORDER)]}
+    return Screen("runs/memory.html", context, watches=[run.id], personal=False)
+
+
+@page()
+def lineage(request: Request, id: str, entry: str) -> Screen:
+    run = rights.run(request.user, id)
+    with histories.reading(run) as history:
+        found = inspecting.lineage(history, entry)
+        context = run_page.heading(request, run, history) | {
+            "tab": "memory",
+            "entry": shown(run.id, found.memory),
+            "writer": found.writer,
+            "readers": found.readers[-50:],
+            "reader_count": len(found.readers),
+            "earlier": [shown(run.id, memory) for memory in found.earlier[:20]],
+            "correct_at": _where_to_correct(history, found),
+        }
+    return Screen("runs/lineage.html", context, watches=[run.id], personal=False)
+
+
+def _where_to_correct(history: History, found: inspecting.Lineage) -> int | None:
+    """The step to retry from so that all who read the entry see a correction."""
+    if found.memory.kind not in (MemoryKind.FACT, MemoryKind.INSTRUCTION) or found.memory.set_aside:
+        return None
+    readers = (step.number for step in found.readers if not step.set_aside_by)
+    return min(readers, default=min(found.memory.checkpoint + 1, history.next_step))
+
+
+def _difference(run_id: str, changed: Difference) -> dict[str, Any]:
+    before, after = (plain(memory.value) if memory else ABSENT for memory in (changed.before, changed.after))
+    memory = changed.after or changed.before
+    assert memory is not None
+    change = "changed" if changed.before and changed.after else "added" if changed.after else "removed"
+    return shown(run_id, memory) | {
+        "change": change,
+        "difference": change == "changed" and differences.show(before, after),
+    }

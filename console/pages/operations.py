@@ -1,0 +1,38 @@
+"""Pausing, resuming, aborting and retrying one run or many, and sending events."""
+
+from collections.abc import Callable
+
+from django.http import Http404, HttpResponse
+
+from holdshort.approvals import interventions
+from holdshort.approvals.access.rights import Right
+from holdshort.approvals.gates.models import Via
+from holdshort.approvals.many import for_each
+from holdshort.console.screens import Request, back, done, form, moment, tally
+from holdshort.console.showing import filled
+from holdshort.console.showing.components import run_url
+from holdshort.runs.operations.rewinding import Rewind
+
+
+@form(Right.INTERVENE)
+def operate(request: Request, operation: str) -> HttpResponse:
+    user, reason = request.user, request.POST.get("reason")
+    until = moment(request, request.POST.get("until", ""), field="until")
+    offered: dict[str, tuple[str, Callable[[str], object]]] = {
+        "pause": ("Paused", lambda id: interventions.pause(user, id, reason=reason, until=until)),
+        "resume": ("Resumed", lambda id: interventions.resume(user, id, reason=reason)),
+        "abort": ("Aborted", lambda id: interventions.abort(user, id, reason=reason)),
+        "retry": ("Retried", lambda id: interventions.rewind(user, id, Rewind(reason=reason), via=Via.BATCH)),
+    }
+    if operation not in offered:
+        raise Http404
+    did, work = offered[operation]
+    return tally(request, for_each(request.POST.getlist("id"), work), did, "run", back(request, "/runs/"))
+
+
+@form(Right.START)
+def send_event(request: Request, id: str) -> HttpResponse:
+    name = request.POST.get("name", "").strip()
+    value = filled.words_or_json(request.POST.get("value", "").strip() or "null", field="value")
+    interventions.send_event(request.user, id, name, value, id=request.POST.get("event_id") or None)
+    return done(request, back(request, run_url(id)), f"Sent the event “{name}”.")

@@ -1,0 +1,101 @@
+"""Retry and rollback. Both show their plan first, and the form carries that plan's token."""
+
+from dataclasses import replace
+from typing import Any
+
+from django.db.models import Q
+from django.http import HttpResponse, QueryDict
+
+from holdshort.approvals import interventions
+from holdshort.approvals.access import rights
+from holdshort.approvals.access.rights import Right
+from holdshort.approvals.gates.models import Via
+from holdshort.console.pages import run as run_page
+from holdshort.console.pages.correcting import Correctable
+from holdshort.console.screens import Request, Screen, choice, done, form, number, page
+from holdshort.console.showing import differences
+from holdshort.console.showing.components import run_url
+from holdshort.runs import histories
+from holdshort.runs.models import Run
+from holdshort.runs.operations import corrections, planning
+from holdshort.runs.operations.rewinding import Rewind
+from holdshort.runs.refusals import Conflict, Invalid
+from holdshort.runs.transitions import descendants
+from holdshort.runs.vocabulary import Mode, Status, Then
+
+_MOST = 50  # of each kind of thing that a plan lists
+
+
+@page(Right.INTERVENE)
+def show(request: Request, id: str, retry: bool) -> Screen:
+    run = rights.run(request.user, id)
+    busy = descendants(run).filter(Q(worker__gt="") | Q(status=Status.UNDOING))[:1]
+    obstacle = planning.why_not_rewind(run, list(busy))
+    with histories.reading(run) as history:
+        step = number(request.GET, "step") or planning.default_step(history)
+        context = run_page.heading(request, run, history) | {"retry": retry, "number": step, "obstacle": obstacle}
+        if not request.live:
+            planning.require_step(history, step)
+            context |= {"subject": corrections.subject(history, step)}
+            if retry and not obstacle:
+                context["correctable"] = Correctable(run, history, step, first=request.GET.get("key", ""))
+    if not (obstacle or request.live):
+        asked = Rewind(reason=None, from_step=step) if retry else _rollback(step, request.GET)
+        try:
+            context |= _plan(request, run, asked)
+        except Conflict as conflict:
+            context["obstacle"] = str(conflict)
+    return Screen("runs/rewind.html", context, watches=None if obstacle else [run.id])
+
+
+@form(Right.INTERVENE)
+def plan(request: Request, id: str, retry: bool) -> Screen:
+    run = rights.run(request.user, id)
+    asked, correctable = _asked(request, run, retry)
+    context = _plan(request, run, asked)
+    if correctable:
+        context["corrected"] = correctable.differences(asked.corrections)
+    return Screen("runs/plan.html", context)
+
+
+@form(Right.INTERVENE)
+def carry_out(request: Request, id: str, retry: bool) -> HttpResponse:
+    run = rights.run(request.user, id)
+    asked = replace(_asked(request, run, retry)[0], plan=request.POST.get("plan", ""))
+    made = interventions.rewind(request.user, run.id, asked, via=Via.PAGE)
+    if made.gate:
+        return done(request, f"/gates/{made.gate}/", "Others must agree before the side effects are touched.")
+    did = f"Retrying from step {made.from_step}." if retry else f"Rolled back to before step {made.from_step}."
+    return done(request, run_url(run.id), " ".join([did, *made.notes]))
+
+
+def _asked(request: Request, run: Run, retry: bool) -> tuple[Rewind, Correctable | None]:
+    sent = request.POST
+    if (step := number(sent, "step")) is None:
+        raise Invalid("is required.", field="step")
+    if not retry:
+        return _rollback(step, sent), None
+    with histories.reading(run) as history:
+        planning.require_step(history, step)
+        correctable = Correctable(run, history, step, first=sent.get("key", ""))
+    fates = {name.removeprefix("fate."): str(sent[name]) for name in sent if name.startswith("fate.")}
+    fates = {effect: fate for effect, fate in fates.items() if fate != planning.Fate.KEEP}
+    return Rewind(
+        reason=sent.get("reason"), from_step=step, corrections=correctable.read(request), effects=fates
+    ), correctable
+
+
+def _rollback(step: int, sent: QueryDict) -> Rewind:
+    mode, then = choice(sent, "mode", Mode) or Mode.MEMORY, choice(sent, "then", Then) or Then.PAUSE
+    return Rewind(reason=sent.get("reason"), from_step=step, mode=mode, then=then)
+
+
+def _plan(request: Request, run: Run, asked: Rewind) -> dict[str, Any]:
+    made = interventions.rewind(request.user, run.id, replace(asked, dry_run=True), via=Via.PAGE)
+    memory = [
+        change | {"difference": change["change"] == "changed" and differences.show(change["before"], change["after"])}
+        for change in sorted(made.memory, key=lambda change: not change["edited"])[:_MOST]
+    ]
+    # Side effects are what an operator must not miss, so those that are touched come first, and many are listed.
+    effects = made.effects if len(made.effects) <= 10 * _MOST else sorted(made.effects, key=lambda e: e.fate == "keep")
+    return {"plan": made, "memory": memory, "effects": effects[: 10 * _MOST], "here": run_url(run.id)}

@@ -1,0 +1,35 @@
+"""One search across gates, runs and memory."""
+
+from django.http import HttpResponse, HttpResponseRedirect
+
+from holdshort.approvals.access import rights
+from holdshort.approvals.gates import listing as gates
+from holdshort.console.pages import inbox
+from holdshort.console.screens import Request, Screen, page
+from holdshort.console.showing.components import run_url
+from holdshort.runs import lately
+from holdshort.runs import listing as runs
+from holdshort.runs.values import printable
+
+_EACH = 10
+
+
+@page()
+def show(request: Request) -> Screen | HttpResponse:
+    user, query = request.user, printable(request.GET.get("q", "").strip(), 500)
+    if request.live or not query:
+        return Screen("search.html", watches=())
+    if rights.runs(user).filter(id=query).exists():
+        return HttpResponseRedirect(run_url(query))
+    if rights.gates(user).filter(id=query).exists():
+        return HttpResponseRedirect(f"/gates/{query}/")
+    context = {
+        "query": query,
+        "gates": gates.matching(rights.gates(user), query=query)
+        .defer(*inbox.LARGE)
+        .order_by(*gates.NEWEST_FIRST)[:_EACH],
+        "runs": runs.matching(rights.runs(user), query=query).order_by(*runs.NEWEST_FIRST)[:_EACH],
+        "facts": lately.facts(query, _EACH),
+        "reach": lately.ENTRIES,
+    }
+    return Screen("search.html", context)

@@ -1,0 +1,61 @@
+"""Workers, queues, the catalogue, and maintenance windows."""
+
+from django.db.models import Count, Min
+from django.http import HttpResponse
+
+from holdshort.approvals import interventions
+from holdshort.approvals.access.rights import Right
+from holdshort.console.screens import Request, Screen, done, form, moment, page
+from holdshort.runs import catalogue
+from holdshort.runs.clock import clock
+from holdshort.runs.models import Run, WorkerProcess
+from holdshort.runs.operations import maintenance
+from holdshort.runs.refusals import Invalid
+from holdshort.runs.workers import presence
+
+
+@page()
+def show(request: Request) -> Screen:
+    alive = list(presence.alive().order_by("started_at"))
+    silent = WorkerProcess.objects.exclude(id__in=[worker.id for worker in alive]).order_by("-beat_at")[:10]
+    queued = Run.objects.filter(queued_at__isnull=False).values("route")
+    queues = {row["route"]: row for row in queued.annotate(count=Count("*"), oldest=Min("queued_at"))}
+    held = dict(Run.objects.filter(worker__gt="").values_list("worker").annotate(count=Count("*")))
+    context = {
+        "alive": [(worker, held.get(worker.id, 0), list(worker.doing.items())[:10]) for worker in alive],
+        "silent": silent,
+        "workflows": [
+            {
+                "row": row,
+                "queue": queues.get(row.name),
+                "workers": sum(row.name in worker.workflows for worker in alive),
+            }
+            for row in catalogue.listed("workflow")
+        ],
+        "actions": catalogue.listed("action"),
+    }
+    return Screen("workers.html", context, personal=False)
+
+
+@page()
+def windows(request: Request) -> Screen:
+    workflows = [("", "All workflows"), *(row.name for row in catalogue.listed("workflow"))]
+    context = {"windows": maintenance.windows()[:200], "now": clock.now(), "workflows": workflows}
+    return Screen("maintenance.html", context, personal=False)
+
+
+@form(Right.INTERVENE)
+def schedule(request: Request) -> HttpResponse:
+    sent = request.POST
+    starts = moment(request, sent.get("from", ""), field="from") or clock.now()
+    if not (ends := moment(request, sent.get("until", ""), field="until")):
+        raise Invalid("is required.", field="until")
+    workflow, reason = sent.get("workflow") or None, sent.get("reason")
+    interventions.schedule_maintenance(request.user, workflow=workflow, starts_at=starts, ends_at=ends, reason=reason)
+    return done(request, "/maintenance/", "The window is scheduled.")
+
+
+@form(Right.INTERVENE)
+def cancel(request: Request, id: int) -> HttpResponse:
+    interventions.cancel_maintenance(request.user, id)
+    return done(request, "/maintenance/", "The window is deleted. Its runs resume.")
