@@ -1,0 +1,46 @@
+"""The Alerts page."""
+
+from django.http import HttpResponse
+
+from holdshort.approvals.access.rights import Right
+from holdshort.approvals.alerts import acknowledging, listing, rules
+from holdshort.approvals.alerts.models import AlertStatus
+from holdshort.console.screens import Request, Screen, back, done, form, page
+from holdshort.runs import paging
+from holdshort.runs.clock import clock
+from holdshort.runs.durations import exactly, parse_duration
+from holdshort.runs.vocabulary import SYSTEM
+
+
+@page()
+def show(request: Request) -> Screen:
+    user, rule = request.user, request.GET.get("rule", "")
+    status = next((status for status in AlertStatus if status == request.GET.get("status")), AlertStatus.FIRING)
+    found, firing = listing.matching(user, status=status, rule=rule), listing.firing_by_rule(user)
+    context = {
+        "status": status,
+        "only": rule,
+        "page": paging.page(found, listing.NEWEST_FIRST, cursor=request.GET.get("cursor")),
+        "firing": firing.get(rule, 0) if rule else sum(firing.values()),
+        "acknowledged": listing.matching(user, status=AlertStatus.ACKNOWLEDGED, rule=rule).count(),
+        "newest": listing.matching(user).order_by("id").values_list("id", flat=True).last(),
+        "rules": [(each, firing.get(each.name, 0)) for each in rules.listed(user)],
+    }
+    return Screen("governance/alerts.html", context, watches=[SYSTEM], personal=False)
+
+
+@form(Right.ALERT)
+def acknowledge(request: Request) -> HttpResponse:
+    """One `alert`; or those of a `rule`, up to the newest that the page showed."""
+    sent, note = request.POST, request.POST.get("note")
+    snooze = parse_duration(sent["until"], field="until") if sent.get("until", "").strip() else None
+    until, count = None if snooze is None else clock.now() + snooze, 1
+    if rule := sent.get("rule"):
+        through = listing.find(request.user, sent.get("alert", "")).id
+        count = acknowledging.acknowledge_all(request.user, rule, note=note, until=until, through=through)
+    else:
+        acknowledging.acknowledge(request.user, sent.get("alert", ""), note=note, until=until)
+    what = "The alert is" if count == 1 else f"{count:,} alerts are"
+    return done(
+        request, back(request, "/alerts/"), f"{what} {f'snoozed for {exactly(snooze)}' if snooze else 'acknowledged'}."
+    )

@@ -1,0 +1,40 @@
+// The editors of rules and policies, and the dialog that snoozes alerts.
+
+document.addEventListener("click", ({ target }) => {
+  const about = target.closest("[data-opens=snooze]")?.dataset;
+  if (about) {
+    const form = document.querySelector("#snooze form");
+    form.elements.alert.value = about.alert;
+    form.elements.rule.value = about.rule ?? "";
+    form.elements.until.value = about.rule ? "" : "1h";
+    document.getElementById("snooze-about").textContent = about.about;
+  }
+
+  const button = target.closest("[data-adds-condition], [data-drops-condition]");
+  if (button) {
+    const list = button.closest(".conditions");
+    const blank = list.querySelector("template");
+    if (button.matches("[data-adds-condition]")) {
+      blank.before(blank.content.cloneNode(true));
+      blank.previousElementSibling.querySelector("input").focus();
+    } else {
+      button.closest(".condition").remove();
+      list.querySelector("[data-adds-condition]").focus();
+    }
+    list.dispatchEvent(new Event("input", { bubbles: true }));
+  }
+});
+
+// A preview that is answered after the form was sent would wipe out the reason why it was refused.
+let sent = false;
+document.addEventListener("input", () => (sent = false), true);
+document.addEventListener("submit", ({ target }) => {
+  sent = true;
+  for (const preview of target.querySelectorAll("[data-preview]")) preview.dataset.stale = "";
+}, true);
+document.addEventListener("htmx:beforeRequest", (event) => {
+  if (!event.target.matches("[data-preview]")) return;
+  if (sent) event.preventDefault();
+  else delete event.target.dataset.stale;
+});
+document.addEventListener("htmx:afterRequest", (event) => event.target.matches("[data-stale]") && event.stopPropagation(), true);
