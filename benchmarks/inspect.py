@@ -1,4 +1,4 @@
-"""Opening a long run's memory at a checkpoint, and planning its rollback. Each try reads the journal afresh."""
+"""Opening a long run's memory at a checkpoint, and planning its rollback."""
 
 import sys
 import time
@@ -17,7 +17,8 @@ CHECKPOINTS = (1, STEPS // 2, STEPS)
 def measure(cluster: Cluster) -> Iterator[Figure]:
     from holdshort.approvals import interventions
     from holdshort.approvals.gates.models import Via
-    from holdshort.runs import inspecting, journal
+    from holdshort.runs import histories, inspecting, journal
+    from holdshort.runs.models import Run
     from holdshort.runs.operations.rewinding import Rewind
     from holdshort.runs.vocabulary import Mode, Then
 
@@ -29,14 +30,22 @@ def measure(cluster: Cluster) -> Iterator[Figure]:
     def open_memory(checkpoint: int) -> None:
         assert len(inspecting.memory_at(journal.history("long"), checkpoint)) > checkpoint
 
+    def open_again(checkpoint: int) -> None:
+        with histories.reading(Run.objects.get(id="long")) as history:
+            assert len(inspecting.memory_at(history, checkpoint)) > checkpoint
+
     def plan(step: int) -> None:
         asked = Rewind(reason=None, from_step=step, mode=Mode.HARD, then=Then.PAUSE, dry_run=True)
         shown = interventions.rewind(cluster.operator, "long", asked, via=Via.API).shown()
         assert len(shown["steps"]) == STEPS - step + 1
 
-    for what, work in (("opening the memory", open_memory), ("planning a rollback", plan)):
+    for what, work in {
+        "first look at memory": open_memory,
+        "a later look": open_again,
+        "planning a rollback": plan,
+    }.items():
         slowest = max(median(_ms(partial(work, at)) for _ in range(5)) for at in CHECKPOINTS)
-        yield Figure(f"{what} of {STEPS:,} steps, slowest checkpoint", slowest, "ms", at_most=300)
+        yield Figure(f"{what}, {STEPS:,} steps, slowest checkpoint", slowest, "ms", at_most=300)
 
 
 def _ms(work: Callable[[], None]) -> float:

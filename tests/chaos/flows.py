@@ -97,7 +97,8 @@ def delivery(name: str) -> None:
 
 @hs.workflow
 def parcel(name: str) -> None:
-    charge(f"{name}/charge", price(name))
+    action = random.Random(name).choice((reserve, charge, ship))
+    action(f"{name}/{action.name}", price(name))
 
 
 @hs.workflow

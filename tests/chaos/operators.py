@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 
 import httpx
 import psycopg
+from psycopg.rows import dict_row
 
 from tests.chaos.faults import lives
 
-WORKFLOWS = ("order", "order", "delivery", "delivery", "parcel", "parcel", "parcel", "batch")
+WORKFLOWS = ("order", "delivery") * 2 + ("parcel",) * 7 + ("batch",)
 INTERVENTIONS = ("pause", "retry", "memory", "soft", "hard", "hard")
 INTERVENING = 0.3
 ARRIVED = 7
@@ -94,7 +95,7 @@ class Story:
 
     def _decide(self, gate_id):
         desk = self._desk
-        gate = desk.read(f"/gates/{gate_id}")
+        gate = desk.gate(gate_id)
         if gate["status"] != "open":
             return
         thing, amount, luck = gate["arguments"]["thing"], gate["arguments"]["amount"], self._random.random()
@@ -136,16 +137,26 @@ class Desk:
         self._database_url, self._connection, self._glancing = database_url, None, threading.Lock()
 
     def glance(self, run):
-        """Where a run and then its children stand. From the database: polling the API would take most of the CPU."""
+        """Where a run and then its children stand."""
         query = "SELECT status, step, lifecycle FROM runs_run WHERE id = %s OR parent_id = %s ORDER BY path"
+        return [json.loads(row.pop("lifecycle")) | row for row in self._query(query, run, run)]
+
+    def gate(self, id):
+        columns = "id, run_id AS run, kind, status, version, arguments, context"
+        (gate,) = self._query(f"SELECT {columns} FROM approvals_gate WHERE id = %s", id)
+        return gate | {name: json.loads(gate[name]) for name in ("arguments", "context")}
+
+    def _query(self, query, *values):
+        """Operators look in the database, because polling the API would take most of a small machine."""
         with self._glancing:
             try:
-                self._connection = self._connection or psycopg.connect(self._database_url, autocommit=True)
-                rows = self._connection.execute(query, [run, run]).fetchall()
+                self._connection = self._connection or psycopg.connect(
+                    self._database_url, autocommit=True, row_factory=dict_row
+                )
+                return self._connection.execute(query, values).fetchall()
             except psycopg.OperationalError:
                 self._connection = None
                 raise Unanswered from None
-        return [json.loads(life) | {"status": status, "step": step} for status, step, life in rows]
 
     def read(self, path, **query):
         return self._request("GET", path, params=query)

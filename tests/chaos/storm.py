@@ -65,7 +65,7 @@ def storm(options, directory, *, progress=lambda text: None):
                     break
                 faults.strike()
                 # On a slow machine, faults that never let up would leave no work to strike at.
-                due, latest = faults.count.total() * options.runs / options.faults, time.monotonic() + 5
+                due, latest = faults.count.total() * options.runs / options.faults, time.monotonic() + 15
                 while shift.begun < min(due, options.runs) and time.monotonic() < latest:
                     faults.pass_time(0.05)
                 progress(f"{faults.count.total()} faults, {shift.begun} runs started, {shift.ended} ended")
@@ -118,7 +118,7 @@ class Shift:
                 except Exception as error:
                     self._desk.surprises[f"{story.id}: {error!r}"] += 1
                 if not story.over:
-                    self._turns.put((time.monotonic() + 0.2, story))
+                    self._turns.put((time.monotonic() + 0.3, story))
                     continue
                 with self._lock:
                     if not self.closing:

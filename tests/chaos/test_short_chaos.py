@@ -1,0 +1,11 @@
+from tests.chaos.storm import Options, storm
+
+
+def test_a_cluster_keeps_its_promises_under_every_kind_of_fault(tmp_path):
+    result = storm(Options(runs=60, faults=8, limit_seconds=300), tmp_path)
+
+    assert {name: cases for name, cases in result.verdict.violations.items() if cases} == {}
+    assert not result.surprises
+    assert len(result.faults) == 7
+    assert len(result.evidence.notes.started) >= 60
+    assert result.verdict.tally["effects"] >= 60
