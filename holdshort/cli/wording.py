@@ -25,6 +25,7 @@ def standing(run: Fields) -> str:
             "event": f"for the event {wait['name']}",
             "children": "for its child runs",
             "turn": "for its turn",
+            "agent": "for its agent to report the result",
             "rate_limit": "out a rate limit",
             "backoff": "to try again",
         }
