@@ -79,7 +79,7 @@ def render(user: User, url: str, zone: str) -> Rendering:
         request.path = request.path_info = unquote(parts.path)
         request.GET, request.META["QUERY_STRING"] = QueryDict(parts.query), parts.query
         request.COOKIES = {"holdshort_zone": zone}
-        screen = Screen("live_frame.html") if url == FRAME else _screen(request)
+        screen = Screen("live_frame.html", personal=False) if url == FRAME else _screen(request)
         if screen is None:
             return Rendering({})
         # The tab fills in its own token, so that equal pages stay equal.

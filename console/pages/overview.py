@@ -7,7 +7,6 @@ from functools import lru_cache
 from typing import Any
 
 from django.db import connection
-from django.db.models import Count
 
 from holdshort.approvals import trends
 from holdshort.approvals.access import rights
@@ -16,9 +15,8 @@ from holdshort.console import welcome
 from holdshort.console.pages import inbox
 from holdshort.console.screens import Request, Screen, page
 from holdshort.console.showing.components import spelled
-from holdshort.runs import listing
+from holdshort.runs import listing, tallies
 from holdshort.runs.clock import clock
-from holdshort.runs.models import Run
 from holdshort.runs.vocabulary import ENDED, Status
 from holdshort.runs.workers import presence
 
@@ -29,9 +27,9 @@ _SMALL = 1000  # runs. Up to here the charts are measured every two seconds; bey
 @page()
 def show(request: Request) -> Screen:
     gates, runs = inbox.open_gates(request.user), rights.runs(request.user)
-    counts, workers = listing.counts(runs), list(presence.alive().order_by("started_at"))
+    counts, workers = tallies.by_status(runs), list(presence.alive().order_by("started_at"))
     doing = {run: step for worker in workers for run, step in worker.doing.items()}
-    held = dict(Run.objects.filter(worker__gt="").values_list("worker").annotate(count=Count("*")))
+    held = tallies.by_worker()
     busy = list(runs.filter(worker__gt="").order_by(*listing.NEWEST_FIRST)[:_ROWS])
     resting = runs.filter(status=Status.WAITING).order_by(*listing.NEWEST_FIRST)[:_ROWS]
     total = sum(counts.values())

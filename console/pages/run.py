@@ -6,6 +6,7 @@ from typing import Any
 from django.http import HttpResponse
 
 from holdshort.approvals.access import rights
+from holdshort.approvals.access.rights import Right
 from holdshort.approvals.audit import sentences
 from holdshort.console.pages import timeline
 from holdshort.console.pages.entries import shown
@@ -29,7 +30,7 @@ _MOST = 20  # of each kind of thing that a step or a run lists
 
 def heading(request: Request, run: Run, history: History) -> dict[str, Any]:
     """What each of a run's pages says at its top."""
-    life, no_right = run.life, rights.why_not(request.user, rights.Right.INTERVENE)
+    life, no_right = run.life, _lacks(request, Right.INTERVENE)
     over = f"This run is {run.status}." if life.ended else ""
     worker = presence.alive().filter(id=run.worker).values_list("doing", flat=True).first() if run.worker else None
     return {
@@ -46,7 +47,7 @@ def heading(request: Request, run: Run, history: History) -> dict[str, Any]:
         "obstacles": {
             "pause": no_right or over,
             "abort": no_right or ("" if run.status == "failed" else over),
-            "event": rights.why_not(request.user, rights.Right.START) or ("" if run.status == "failed" else over),
+            "event": _lacks(request, Right.START) or ("" if run.status == "failed" else over),
         },
     }
 
@@ -71,6 +72,11 @@ def whole(request: Request, id: str) -> HttpResponse:
         if memory := inspecting.recall_of(history).find(request.GET.get("entry", "")):
             return as_text({"key": memory.key, "value": plain(memory.value)})
         return as_text({"input": plain(history.input), "output": plain(history.output), "error": history.error})
+
+
+def _lacks(request: Request, right: Right) -> str:
+    """Without the user's name, since all who have a role share these pages' live updates."""
+    return "" if rights.may(request.user, right) else f"The role {request.user.role} may not {right.value}."
 
 
 def _chosen(request: Request, history: History) -> Step | None:

@@ -10,7 +10,7 @@ from holdshort.approvals.access.rights import Right
 from holdshort.console.screens import Request, Screen, choice, done, form, page
 from holdshort.console.showing import filled, typed
 from holdshort.console.showing.components import run_url
-from holdshort.runs import catalogue, listing, paging
+from holdshort.runs import catalogue, listing, paging, tallies
 from holdshort.runs.models import Published
 from holdshort.runs.refusals import Invalid
 from holdshort.runs.values import read_json
@@ -22,7 +22,7 @@ def show(request: Request) -> Screen:
     asked, status = request.GET, choice(request.GET, "status", Status)
     filters = {"workflow": asked.get("workflow", ""), "parent": asked.get("parent", ""), "query": asked.get("q", "")}
     runs = listing.matching(rights.runs(request.user), status=None, **filters)
-    counts = listing.counts(runs)
+    counts = tallies.by_status(runs)
     context = {
         "status": status,
         "counts": counts,

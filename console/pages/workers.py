@@ -6,7 +6,7 @@ from django.http import HttpResponse
 from holdshort.approvals import interventions
 from holdshort.approvals.access.rights import Right
 from holdshort.console.screens import Request, Screen, done, form, moment, page
-from holdshort.runs import catalogue
+from holdshort.runs import catalogue, tallies
 from holdshort.runs.clock import clock
 from holdshort.runs.models import Run, WorkerProcess
 from holdshort.runs.operations import maintenance
@@ -20,7 +20,7 @@ def show(request: Request) -> Screen:
     silent = WorkerProcess.objects.exclude(id__in=[worker.id for worker in alive]).order_by("-beat_at")[:10]
     queued = Run.objects.filter(queued_at__isnull=False).values("route")
     queues = {row["route"]: row for row in queued.annotate(count=Count("*"), oldest=Min("queued_at"))}
-    held = dict(Run.objects.filter(worker__gt="").values_list("worker").annotate(count=Count("*")))
+    held = tallies.by_worker()
     context = {
         "alive": [(worker, held.get(worker.id, 0), list(worker.doing.items())[:10]) for worker in alive],
         "silent": silent,

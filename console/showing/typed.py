@@ -149,6 +149,7 @@ class _Builder:
         given = made.original if isinstance(made.original, dict) else {}
         keys = list(dict.fromkeys([*given, *node.get("properties", ())]))
         if len(keys) > max(self._fields, 0) or not (keys or "properties" in node):
+            made.hint = made.hint or ('as JSON, such as {"name": …}' if not keys else "")
             return self.as_json(made)
         for key in keys:
             token = key if _SIMPLE.fullmatch(key) else "~" + hashlib.sha256(dumps(key).encode()).hexdigest()[:16]

@@ -57,9 +57,12 @@ document.addEventListener("htmx:afterRequest", ({ detail: { xhr, elt, successful
 });
 
 for (const name of ["htmx:sendError", "htmx:responseError"]) {
-  document.addEventListener(name, ({ detail: { elt } }) => {
+  document.addEventListener(name, ({ detail: { elt, xhr } }) => {
     const notice = Object.assign(document.createElement("p"), { className: "notice bad refusal", role: "alert" });
-    notice.textContent = "The server did not answer. What you typed is still here: try again in a moment.";
+    notice.textContent =
+      xhr.status === 413
+        ? "This is more than one request may hold (HOLDSHORT_MAX_REQUEST_BYTES). Make it shorter."
+        : "The server did not answer. What you typed is still here: try again in a moment.";
     refuse(elt, notice, { quietly: elt.hasAttribute("data-preview") });
   });
 }

@@ -1,24 +1,26 @@
 // Makes a part of the page match new HTML by the smallest changes, leaving alone what the reader has done to it.
 const READERS_OWN = new Set(["open", "checked", "selected", "aria-invalid", "aria-describedby"]);
 
-const alike = (old, fresh) =>
-  old.nodeName === fresh.nodeName && (old.id ?? "") === (fresh.id ?? "") && old.name === fresh.name;
+// Not the properties, which on a form give its fields of those names.
+const idOf = (node) => node.getAttribute?.("id") ?? "";
+const nameOf = (node) => node.getAttribute?.("name");
+const alike = (old, fresh) => old.nodeName === fresh.nodeName && idOf(old) === idOf(fresh) && nameOf(old) === nameOf(fresh);
 
 // Returns false if rows were left where they stand, so that the same HTML must be applied again later.
 export function morph(parent, fresh) {
   if (parent.matches("[data-rows]") && parent.matches(":hover, :focus-within")) return morphInPlace(parent, fresh);
   let whole = true;
-  const wanted = new Set([...fresh.children].map((child) => child.id));
-  const byId = new Map([...parent.children].filter((child) => child.id).map((child) => [child.id, child]));
+  const wanted = new Set([...fresh.children].map(idOf));
+  const byId = new Map([...parent.children].filter(idOf).map((child) => [idOf(child), child]));
   for (const [id, child] of byId) if (!wanted.has(id)) child.remove();
 
   let place = parent.firstChild;
   for (const node of [...fresh.childNodes]) {
     while (place?.classList?.contains("refusal") || place?.classList?.contains("field-error")) place = place.nextSibling;
-    const old = node.id ? byId.get(node.id) : following(place, node);
+    const old = idOf(node) ? byId.get(idOf(node)) : following(place, node);
     if (old && alike(old, node)) {
       // What stands in the way goes, rather than `old` being moved: a moved element loses focus.
-      while (place && place !== old && !place.id) place = drop(place);
+      while (place && place !== old && !idOf(place)) place = drop(place);
       if (place === old) place = place.nextSibling;
       else parent.insertBefore(old, place);
       whole = update(old, node) && whole;
@@ -32,7 +34,7 @@ export function morph(parent, fresh) {
 
 function following(place, node) {
   if (node.nodeType !== Node.ELEMENT_NODE) return place;
-  while (place && !place.id && !(alike(place, node) && place.classList[0] === node.classList[0])) place = place.nextSibling;
+  while (place && !idOf(place) && !(alike(place, node) && place.classList[0] === node.classList[0])) place = place.nextSibling;
   return place;
 }
 
@@ -44,15 +46,15 @@ function drop(node) {
 
 // Under the pointer or the keyboard, no row moves: one that has left is struck out, and new ones join at the end.
 function morphInPlace(list, fresh) {
-  const rows = new Map([...fresh.children].map((row) => [row.id, row]));
+  const rows = new Map([...fresh.children].map((row) => [idOf(row), row]));
   const order = [...rows.keys()].join();
   for (const old of list.children) {
-    if (rows.has(old.id)) update(old, rows.get(old.id));
+    if (rows.has(idOf(old))) update(old, rows.get(idOf(old)));
     else old.classList.add("gone");
-    rows.delete(old.id);
+    rows.delete(idOf(old));
   }
   list.append(...rows.values());
-  return order === [...list.children].map((row) => row.id).join();
+  return order === [...list.children].map(idOf).join();
 }
 
 function update(old, fresh) {
