@@ -24,9 +24,9 @@ def test_the_demo_shows_every_kind_of_gate_and_leaves_nothing_behind(tmp_path):
         assert not url.endswith(":8000")
 
         browser = stack.enter_context(httpx.Client(base_url=url, trust_env=False, timeout=60))
-        browser.get("/login/")
+        token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)', browser.get("/login/").text)[1]
         form = {"username": "demo", "password": re.search(r"password is (\S+)", demo.log)[1]}
-        browser.post("/login/", data=form | {"csrfmiddlewaretoken": browser.cookies["csrftoken"]})
+        browser.post("/login/", data=form | {"csrfmiddlewaretoken": token})
         assert "Refund 480.00 on order A7" in browser.get("/gates/").text
 
         with using(sqlite(next(scratch.glob("*/holdshort.sqlite3")))):

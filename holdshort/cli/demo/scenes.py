@@ -93,7 +93,7 @@ class Director:
             self._start("answer_ticket", _ticket(number, message), id=f"ticket-{number + 1}")
         if not model.name():  # with a model configured, a report costs money, and only the user may start one
             self._start("report", {}, id="report-q3")
-        self._approve(self._gate("deploy-2.3.0"), "Health checks pass.")
+        self._approve(self._gate("deploy-2.3.0", kind="action"), "Health checks pass.")
         self._start("deploy", {"version": "2.4.0"}, id="deploy-2.4.0")
 
     def _trouble_with_the_supplier(self) -> None:
