@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from celery.concurrency.thread import TaskPool
@@ -88,10 +89,10 @@ class Consumer:
             self._celery.hub.call_soon(bool)
 
         class Threads(TaskPool):
-            """While all threads are busy Celery stops listening, and by itself looks again only once a second."""
-
-            def on_apply(self, *args: Any, **kwargs: Any) -> Any:
-                result = super().on_apply(*args, **kwargs)
+            def on_apply(self, target: Any, *args: Any, **kwargs: Any) -> Any:
+                # Celery would look for the task in the thread's current app, which is left to the users' own tasks.
+                result = super().on_apply(partial(target, app=tasks.app), *args, **kwargs)
+                # While all threads are busy it stops listening, and by itself looks again only once a second.
                 result.f.add_done_callback(look_again)
                 return result
 

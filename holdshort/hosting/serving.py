@@ -76,7 +76,7 @@ def serve(
 
     web = threading.Thread(target=lambda: asyncio.run(run()), name="holdshort-web", daemon=True)
     web.start()
-    signals.asked.wait()
+    signals.wait()
     server.should_exit = True
     if crew:
         crew.stop(signals.impatient)

@@ -14,6 +14,11 @@ class Signals:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._heard)
 
+    def wait(self) -> None:
+        """Until the first signal. The system may hand that to any thread, but only the main one, awake, handles it."""
+        while not self.asked.wait(0.1):
+            pass
+
     def _heard(self, number: int, frame: object) -> None:
         # Not here: the main thread may be inside the very event's lock.
         threading.Thread(target=(self.impatient if self.asked.is_set() else self.asked).set).start()

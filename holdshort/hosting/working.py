@@ -28,7 +28,7 @@ def work(config: Config, apps: Sequence[str], *, concurrency: int, queues: Seque
     consumer = broker.consume(crew.worker.id, workflows, concurrency)
     setup.calm_collector()
     logger.info("Worker %s is ready, with %d threads for: %s.", crew.worker.id, concurrency, ", ".join(workflows))
-    signals.asked.wait()
+    signals.wait()
     logger.info("Handing runs back as their steps end. Signal again not to wait.")
     consumer.stop()
     crew.stop(signals.impatient)
