@@ -22,6 +22,7 @@ from holdshort.runs.sdk.durable import (
     wait_for,
 )
 from holdshort.runs.sdk.outcomes import (
+    Aborted,
     Attempt,
     Decision,
     InvalidArguments,
@@ -47,6 +48,7 @@ else:
 
 
 __all__ = [
+    "Aborted",
     "Attempt",
     "Client",
     "Decision",

@@ -106,6 +106,7 @@ class Started(Body, kind=Kind.STARTED):
     memory: list[Write] = field(default_factory=list)
     origin: Origin | None = None
     held_back: bool = False
+    outside: str = ""  # the fingerprint of the request, if an agent that runs elsewhere made it
 
 
 class InputChecked(Body, kind=Kind.INPUT_CHECKED):

@@ -5,10 +5,12 @@ import re
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
 from jsonschema import Draft202012Validator, ValidationError, validators
+from pydantic_core import SchemaError, SchemaValidator, core_schema
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
@@ -256,9 +258,18 @@ def _additional(validator: Any, allowed: Any, value: Json, node: Schema) -> Iter
         yield from Draft202012Validator.VALIDATORS["additionalProperties"](validator, allowed, value, node)
 
 
+@lru_cache(maxsize=64)
+def linear_pattern(pattern: str) -> Callable[[str], bool] | None:
+    """A search that takes linear time whatever the pattern; None if the pattern needs backtracking."""
+    try:
+        return SchemaValidator(core_schema.str_schema(pattern=pattern, regex_engine="rust-regex")).isinstance_python
+    except (SchemaError, UnicodeError):
+        return None
+
+
 def _pattern(_: Any, pattern: str, value: Json, node: Schema) -> Iterator[ValidationError]:
     try:
-        if isinstance(value, str) and not re.search(pattern, value):
+        if isinstance(value, str) and not (linear_pattern(pattern) or re.compile(pattern).search)(value):
             yield _problem(f"must match the pattern {printable(pattern, 100)}, not {quote(value)}")
     except re.error:
         return  # Pydantic's patterns may use syntax that `re` lacks. The worker checks those.

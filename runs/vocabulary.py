@@ -55,6 +55,7 @@ class WaitsOn(StrEnum):
     EVENT = "event"
     CHILDREN = "children"
     TURN = "turn"  # a child that `map` has not released yet
+    AGENT = "agent"  # one that runs elsewhere, to report its result
 
 
 class GateKind(StrEnum):

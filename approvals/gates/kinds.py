@@ -38,7 +38,8 @@ DELICATE = (GateKind.IN_DOUBT, GateKind.DRIFT, GateKind.UNDO_FAILED)
 
 def verdicts(gate: Gate) -> dict[Verdict, str]:
     """The verdicts that this gate takes, each with the words for its button."""
-    words = dict(_WORDS[gate.kind])
+    taken = [*gate.context.get("verdicts", Verdict), Verdict.ABORT]  # another framework may not take them all
+    words = {verdict: said for verdict, said in _WORDS[gate.kind].items() if verdict in taken}
     if gate.value:  # someone gave a value, and more approvals are needed
         words[Verdict.APPROVE] = "Agree with the value given"
     return words

@@ -20,6 +20,7 @@ class Via(StrEnum):
     BATCH = "batch"
     API = "api"
     DEADLINE = "deadline"
+    POLICY = "policy"  # it let an outside agent's request through
 
 
 class Gate(models.Model):

@@ -8,7 +8,7 @@ from django.db.models import Max, Q
 
 from holdshort.approvals.access import rights
 from holdshort.approvals.access.models import User
-from holdshort.approvals.gates.models import Gate
+from holdshort.approvals.gates.models import Gate, Via
 from holdshort.approvals.policies import checking, judging, store
 from holdshort.approvals.policies.rules import Rule
 from holdshort.runs import payloads as p
@@ -69,7 +69,7 @@ def preview(user: User, written: Json) -> Preview:
 
 def _actions() -> Iterator[Past]:
     held = Gate.objects.filter(kind=GateKind.ACTION).defer("schema", "memory", "arguments").order_by("-opened_at")
-    for gate in held[:LATEST]:
+    for gate in held.exclude(decisions__via=Via.POLICY)[:LATEST]:
         yield Past(
             gate.run_id, titles.render(gate.template, gate.proposed), gate.opened_at, gate.proposal(gate.proposed)
         )

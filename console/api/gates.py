@@ -9,7 +9,7 @@ from ninja import Query
 from pydantic import BaseModel, Field
 
 from holdshort.approvals.access import rights
-from holdshort.approvals.gates import assigning, batches, deciding, kinds, listing, models, standing
+from holdshort.approvals.gates import assigning, batches, deciding, kinds, listing, models, outside, standing
 from holdshort.console.api import holding
 from holdshort.console.api.routing import Limit, Listed, Outcome, Request, Router, Sent, Whole, listed, outcomes
 from holdshort.runs import paging
@@ -64,6 +64,7 @@ class Gate(BaseModel):
     settled_at: datetime | None
     settled_by: str | None
     reason: str
+    clearance: outside.Clearance | None
 
     @classmethod
     def of(cls, gate: models.Gate) -> Self:
@@ -72,6 +73,7 @@ class Gate(BaseModel):
             "value": next(iter(gate.value), None),
             "schema": gate.schema,
             "verdicts": list(kinds.verdicts(gate)),
+            "clearance": outside.clearance(gate),
             "needs": standing.needs(gate),
             "policies": {demand["policy"]: demand["version"] for demand in gate.demands},
             "assignee": gate.assignee or None,
@@ -119,7 +121,7 @@ def list_gates(
 ) -> dict[str, Any]:
     """Open gates come most urgent first; any other list, newest first."""
     gates = listing.matching(rights.gates(request.auth), status=status, run=run, kind=kind, query=q)
-    gates = (listing.mine(gates, request.auth) if mine else gates).prefetch_related("decisions")
+    gates = (listing.mine(gates, request.auth) if mine else gates).prefetch_related("decisions", "run")
     order = listing.MOST_URGENT_FIRST if status == GateStatus.OPEN else listing.NEWEST_FIRST
     return listed(paging.page(gates, order, cursor=cursor, limit=limit), Gate.of)
 
@@ -137,7 +139,7 @@ def get_gate(
 ) -> Gate:
     """With `wait`, an open gate is given only once it is settled, or after that many seconds."""
     gate = rights.gate(request.auth, id)
-    if wait and gate.is_open:
+    if wait and (gate.is_open or outside.clearance(gate) == outside.Clearance.WAIT):
         response[holding.HEADER] = f"{wait} {quote(gate.run_id)}"
     return Gate.of(gate)
 

@@ -14,7 +14,18 @@ from ninja.security import HttpBearer
 
 from holdshort.approvals.access import accounts
 from holdshort.approvals.access.models import User
-from holdshort.console.api import alerts, audit, channels, gates, maintenance, operations, policies, problems, runs
+from holdshort.console.api import (
+    alerts,
+    audit,
+    channels,
+    gates,
+    maintenance,
+    operations,
+    outside,
+    policies,
+    problems,
+    runs,
+)
 from holdshort.runs.refusals import Invalid
 from holdshort.runs.values import printable, read_json
 
@@ -55,7 +66,7 @@ class _Api(NinjaAPI):
 api = _Api(title="Holdshort", version="1", urls_namespace="api", auth=Token(), parser=_ExactJson(), docs_url=None)
 for _kind in (Exception, HttpError, AuthenticationError, ValidationError):
     api.add_exception_handler(_kind, problems.handle)
-for _module in (runs, operations, gates, policies, maintenance, alerts, channels, audit):
+for _module in (runs, operations, gates, outside, policies, maintenance, alerts, channels, audit):
     api.add_router("", _module.router, tags=[_module.__name__.rpartition(".")[2]])
 
 

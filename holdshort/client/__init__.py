@@ -2,6 +2,7 @@
 
 from holdshort.client.alerting import AlertCalls
 from holdshort.client.errors import ServerError, Unauthorized, Unavailable
+from holdshort.client.gated import OutsideCalls
 from holdshort.client.gates import GateCalls
 from holdshort.client.governing import GovernanceCalls
 from holdshort.client.records import Record
@@ -23,7 +24,7 @@ __all__ = [
 ]
 
 
-class Client(RunCalls, GateCalls, GovernanceCalls, AlertCalls):
+class Client(RunCalls, GateCalls, OutsideCalls, GovernanceCalls, AlertCalls):
     """One user's way into a server. Threads may share it.
 
     `url` and `token` default to HOLDSHORT_URL and HOLDSHORT_TOKEN. A list comes whole, unless `limit` cuts it short.

@@ -52,7 +52,7 @@ def run(x: Execution, action: Action, arguments: Arguments) -> Any:
     if step.proposal is None and step.error:
         x.doing = None
         raise InvalidArguments(step.error["message"], step.number)
-    x.guards = {}
+    x.guards, x.permitted = {}, []
     return x.answer()
 
 
@@ -123,7 +123,7 @@ def _enter(x: Execution, tx: Transition, action: Action, step: Step) -> Call:
     effect.title = titles.render(action.title, plain(step.arguments))
     effect.arguments, effect.proposed = step.arguments, fingerprint(step.proposal.arguments)
     effect.edit = editor.author if editor else effect.edit
-    effect.demands = step.demands or effect.demands
+    effect.demands = (x.permitted if action.permitted else step.demands) or effect.demands
     effect.idempotent, effect.undoable = action.idempotent, action.undo is not None
     effect.state, effect.result, effect.undo_started = EffectState.POSSIBLY_DONE, [], False
     effect.calls += 1

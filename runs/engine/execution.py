@@ -42,6 +42,7 @@ class Execution:
         self.guards: dict[object, Guard] = {}  # on the next action
         self.latest_guards: dict[str, Guard] = {}  # by step name, for `relies_on`
         self.spawned: set[str] = set()
+        self.permitted: list[dict[str, Any]] = []  # the approvals that the calls about to be carried out needed
         self._call = ("", StepKind.UNDO)
         self._overrun = overruns.Watch(self)
         self._began = time.monotonic()

@@ -137,6 +137,10 @@ def describe(action: Action, arguments: Json, *, why: list[str], context: dict[s
 
 def _judge(x: Execution, tx: Transition, action: Action, arguments: Json, edit: Edit | None) -> None:
     shown, labels = plain(arguments), x.history.labels.union(action.labels)
+    if action.permitted:
+        title = titles.render(action.title, shown)
+        x.put(tx, p.ActionAllowed(name=action.name, title=title, why=["Each of its calls was approved."]))
+        return
     ruling = post.keeper.judge(
         Proposal(
             workflow=tx.run.route,

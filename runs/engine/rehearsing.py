@@ -34,7 +34,8 @@ class _NoClaim(Claim):
 
 def rehearse(workflows: Mapping[str, Workflow[..., Any]]) -> Iterator[Finding]:
     host = Host("check", workflows)
-    for run_id in list(Run.objects.exclude(status__in=ENDED).order_by("created_at").values_list("id", flat=True)):
+    unfinished = Run.objects.exclude(status__in=ENDED).exclude(kind="outside")
+    for run_id in list(unfinished.order_by("created_at").values_list("id", flat=True)):
         history = journal.history(run_id)
         if history.undo and history.undo.step is None:
             history.undo = None  # what matters is the replay that follows the compensation

@@ -8,14 +8,14 @@ from typing import Any, TypeVar
 
 from holdshort.runs import payloads as p
 from holdshort.runs.clock import clock
-from holdshort.runs.engine import actions, children, drift, errors, questions, steps, undoing, waits
+from holdshort.runs.engine import actions, children, drift, errors, permits, questions, steps, undoing, waits
 from holdshort.runs.engine.claim import Stop
 from holdshort.runs.engine.errors import Broken
 from holdshort.runs.engine.execution import Execution
 from holdshort.runs.refusals import Invalid
 from holdshort.runs.sdk import context
 from holdshort.runs.sdk.context import Arguments
-from holdshort.runs.sdk.definitions import Action, Definition, Step, register
+from holdshort.runs.sdk.definitions import Action, Definition, Permit, Step, register
 from holdshort.runs.sdk.outcomes import Decision, InvalidArguments, StepFailed, UsageError, WaitTimedOut
 from holdshort.runs.signatures import Shape
 from holdshort.runs.values import Unrestorable, Unstorable, decode, encode, plain
@@ -44,6 +44,9 @@ class Body:
 
     def builtin(self, kind: StepKind, name: str, call: Callable[[], Any], shown: dict[str, Any]) -> Any:
         return self.durably(steps.builtin, kind, name, call, shown)
+
+    def permit(self, permit: Permit) -> Any:
+        return self.durably(permits.ask, permit)
 
     def now(self) -> datetime:
         return clock.now()

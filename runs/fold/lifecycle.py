@@ -39,6 +39,7 @@ class Lifecycle:
     undoing: bool = False
     urgent: bool = False  # goes ahead of runs that have not started
     rescues: int = 0  # since it last made progress
+    outside: bool = False  # its agent runs elsewhere, so it is never queued
 
     @property
     def status(self) -> Status:
@@ -69,6 +70,9 @@ class Lifecycle:
         if not changes:
             return self
         following = replace(self, **changes)
+        if following.outside and not (following.wait or following.ended):
+            for_agent = Wait(kind=WaitsOn.AGENT, step=1, name="", gate=None, until=None)
+            return replace(following, wait=for_agent, since=stamp(entry.at))
         if (following.status, following.runnable) != (self.status, self.runnable) or not self.since:
             return replace(following, since=stamp(entry.at))
         return following
@@ -79,7 +83,7 @@ class Lifecycle:
                 return {"rescues": 0} if self.rescues else {}
             case p.Started():
                 turn = Wait(kind=WaitsOn.TURN, step=None, name="", gate=None, until=None)
-                return {"wait": turn if body.held_back else None}
+                return {"wait": turn if body.held_back else None, "outside": bool(body.outside)}
             case p.Claimed():
                 return {"worker": body.worker, "claim": body.claim, "urgent": False}
             case p.Released():

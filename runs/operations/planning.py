@@ -82,6 +82,8 @@ class Plan:
 
 def why_not_rewind(run: Run, family: Sequence[Run]) -> str:
     """What stands in the way of a retry or a rollback of this run, given its descendants. Empty if nothing."""
+    if run.life.outside:
+        return f"Run {run.id} is an agent's that runs elsewhere, so it cannot be rewound. Have the agent ask again."
     if run.set_aside:
         return f"Run {run.id} was set aside when an ancestor was rewound. Work on that run instead."
     if run.status == Status.QUEUED or run.worker:

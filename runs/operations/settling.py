@@ -2,7 +2,7 @@
 
 from holdshort.runs import effects
 from holdshort.runs import payloads as p
-from holdshort.runs.operations import ending, fates, pausing
+from holdshort.runs.operations import ending, fates, outside, pausing
 from holdshort.runs.operations.rewinding import Rewind, rewind_locked
 from holdshort.runs.transitions import Transition
 from holdshort.runs.values import Json
@@ -16,6 +16,8 @@ def settle(tx: Transition, decided: p.Decided, *, step: int | None, actor: str, 
         return
     if decided.verdict == Verdict.ABORT:
         ending.abort_tree(tx, reason=decided.reason, actor=actor)
+    elif tx.life.outside:
+        outside.go_on(tx, decided, actor=actor)
     elif decided.type == GateKind.REWIND:
         fates.release(tx, decided.verdict, context, reason=decided.reason, actor=actor)
     elif decided.verdict == Verdict.SKIP:

@@ -51,6 +51,7 @@ def start_as(started: p.Started, *, actor: str, id: str | None) -> tuple[Run, bo
                 _require_same(existing, started)
                 return existing, False
         run = Run(id=run_id, root=run_id, route=started.workflow, started_by=actor)
+        run.kind = "outside" if started.outside else run.kind
         create([(run, started)], actor=actor)
         return run, True
 
@@ -96,7 +97,7 @@ def _require_same(run: Run, asked: p.Started) -> None:
     first = journal.history(run.id, through=1).started
     if first.workflow != asked.workflow:
         other = f"the workflow {first.workflow}"
-    elif not same(first.input, asked.input):
+    elif not same(first.input, asked.input) or first.outside != asked.outside:
         other = "other input"
     elif not same(*({fact["key"]: fact["value"] for fact in s.memory} for s in (first, asked))):
         other = "other memory"

@@ -3,7 +3,7 @@
 import functools
 import types
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, ClassVar, Generic, ParamSpec, TypeVar, cast
 
@@ -76,6 +76,7 @@ class Action(Attemptable, Generic[P, T]):
     reconcile: Callable[..., Any] | None
     relies_on: tuple[str, ...]
     parameters: tuple[str, ...]  # all but **kwargs
+    permitted: bool = False  # it carries out `calls` that each have a `Permit`, and so meets no policy itself
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T | Skipped:
         if not context.engine() and not context.inside():
@@ -88,6 +89,19 @@ class Action(Attemptable, Generic[P, T]):
     def unguarded(self, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call the function itself: no gate, no record, and no guard against a repeat."""
         return cast(T, self.function(*args, **kwargs))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Permit:
+    """An integration's request for approval of a call that another framework will make. Values are plain."""
+
+    name: str
+    arguments: dict[str, Any]
+    schema: dict[str, Any]
+    verdicts: tuple[str, ...]  # those that the framework can be told, besides abort
+    carried_out_by: str  # the name of the `permitted` action
+    category: str = ""
+    context: dict[str, Any] = field(default_factory=dict)
 
 
 D = TypeVar("D", bound=Definition)

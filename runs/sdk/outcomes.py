@@ -51,6 +51,18 @@ class WaitTimedOut(TimeoutError):
         self.number = number
 
 
+class Aborted(Exception):
+    """Raised by a gated tool of an agent that runs elsewhere: an operator wants that agent to stop."""
+
+    def __init__(self, reason: str, by: str) -> None:
+        super().__init__(reason, by)
+        self.reason = reason
+        self.by = by
+
+    def __str__(self) -> str:
+        return f"{self.by} aborted the run: {self.reason}"
+
+
 class UsageError(RuntimeError):
     """A durable call was made where it cannot work. The message says what to do instead."""
 

@@ -1,0 +1,184 @@
+"""Gates for agents that run elsewhere: asking, learning what to do, and reporting what was done."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from holdshort.approvals.access import rights
+from holdshort.approvals.access.models import User
+from holdshort.approvals.gates import recording, standing
+from holdshort.approvals.gates.models import Decision, Gate, Via
+from holdshort.runs import database, foreign_schemas, titles
+from holdshort.runs import payloads as p
+from holdshort.runs.gatekeeper import Proposal, post
+from holdshort.runs.operations import ending, outside, reasons
+from holdshort.runs.operations.starting import storable
+from holdshort.runs.refusals import Conflict, Forbidden, Invalid
+from holdshort.runs.schemas import Schema, fit
+from holdshort.runs.sdk import options
+from holdshort.runs.transitions import Transition, transition
+from holdshort.runs.values import Json, fingerprint, plain, printable
+from holdshort.runs.vocabulary import GateKind, GateStatus, Status, Verdict, WaitsOn
+
+_GRANTED = (GateStatus.APPROVED, GateStatus.EDITED)
+
+
+class Clearance(StrEnum):
+    """What the agent is to do now. A gate's status does not say: its run may have been paused or aborted since."""
+
+    WAIT = "wait"
+    GO = "go"
+    SKIP = "skip"
+    ABORT = "abort"
+    DONE = "done"  # a result is on record
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """All values are plain."""
+
+    action: str
+    arguments: Mapping[str, Json] = field(default_factory=dict)
+    id: str | None = None
+    schema: Schema | None = None
+    category: str | None = None
+    confidence: float | None = None
+    sensitive: options.Labels = None
+    context: Json = None
+
+
+def ask(user: User, request: Request) -> tuple[Gate, bool]:
+    """The gate, and whether it is new. It has its run's id."""
+    rights.require(user, rights.Right.START)
+    opened = _checked(request)
+    content = [opened.name, opened.category, opened.labels, storable([opened.schema, opened.context], "context")]
+    digest = fingerprint([opened.arguments, *content])
+    with database.atomic():
+        try:
+            opened.gate, new = outside.start(opened.arguments, digest=digest, actor=user.name, id=request.id)
+        except Conflict:
+            raise _taken(request) from None
+        if new:
+            if Gate.objects.filter(id=opened.gate).exists():
+                raise _taken(request)
+            with transition(opened.gate) as tx:
+                _open(tx, opened)
+        return Gate.objects.get(id=opened.gate), new
+
+
+def clearance(gate: Gate) -> Clearance | None:
+    """None for a gate of an ordinary run."""
+    if not gate.context.get("outside"):
+        return None
+    status = gate.run.status
+    if status == Status.ABORTED:
+        return Clearance.ABORT
+    if gate.is_open or status == Status.PAUSED:
+        return Clearance.WAIT
+    if gate.status not in _GRANTED:
+        return Clearance.SKIP
+    return Clearance.GO if status == Status.WAITING else Clearance.DONE
+
+
+def report(user: User, gate_id: str, *, value: Sequence[Json], error: str | None, error_type: str | None) -> Gate:
+    """`value` is empty, or holds the one result, which may be null. The same report may be sent twice."""
+    found = _own(user, gate_id)
+    if bool(value) == (error is not None):
+        raise Invalid("send either value or error.", field="value")
+    output = storable(value[0], "value") if value else None
+    failure = (
+        None if value else p.Error(type=printable(error_type or "Error", 100), message=printable(error or "", 4000))
+    )
+    with transition(found.run_id) as tx:
+        gate = Gate.objects.get(id=found.id)
+        if gate.status not in _GRANTED:
+            said = "This gate is still open." if gate.is_open else standing.outcome_of(gate)
+            raise Conflict(f"Only an approved action has a result. {said}", state=gate.status, by=gate.settled_by)
+        outside.record_result(tx, output, failure, actor=user.name)
+    return gate
+
+
+def withdraw(user: User, gate_id: str, *, reason: str | None) -> Gate:
+    """The agent gives up without acting, so nobody need decide. It may be sent twice."""
+    found = _own(user, gate_id)
+    reason = reasons.checked(reason, needed_to="") or "The agent stopped waiting."
+    with transition(found.run_id) as tx:
+        if tx.life.ended in (Status.COMPLETED, Status.FAILED):
+            raise Conflict(f"Run {tx.run.id} has {tx.life.status} already.", state=tx.life.status)
+        if not tx.life.ended:
+            ending.abort_tree(tx, reason=reason, actor=user.name)
+        return Gate.objects.get(id=found.id)
+
+
+def _own(user: User, gate_id: str) -> Gate:
+    rights.require(user, rights.Right.START)
+    gate = rights.gate(user, gate_id)
+    if not gate.context.get("outside"):
+        raise Conflict("This gate is a workflow's, whose worker carries out the action.", state=gate.status)
+    if gate.starter != user.name:
+        raise Forbidden(f"Only {gate.starter}, who asked, can say what became of this request.")
+    return gate
+
+
+def _taken(request: Request) -> Conflict:
+    return Conflict(f"The id {request.id} is taken by another request. Choose another.")
+
+
+def _checked(request: Request) -> p.GateOpened:
+    name = options.name(request.action, "action")
+    if request.id == "decisions":
+        raise Invalid("cannot be 'decisions', which is a route.", field="id")
+    if request.schema is None:
+        arguments = storable(dict(request.arguments), "arguments")
+        schema = foreign_schemas.inferred(plain(arguments))
+    else:
+        schema = foreign_schemas.tamed(plain(storable(request.schema, "schema")))
+        arguments = storable(fit(dict(request.arguments), schema, field="arguments"), "arguments")
+    # What the agent says is kept under one key, because the others steer deadlines and the page.
+    context = {
+        "outside": True,
+        "confidence": request.confidence,
+        "context": plain(storable(request.context, "context")),
+    }
+    return p.GateOpened(
+        gate="",
+        type=GateKind.ACTION,
+        name=name,
+        title=titles.default(name),
+        category=options.name(request.category, "category") if request.category else "",
+        arguments=arguments,
+        schema=schema,
+        why=[],
+        context={key: part for key, part in context.items() if part is not None},
+        labels=sorted(set(options.labels(request.sensitive))),
+    )
+
+
+def _open(tx: Transition, opened: p.GateOpened) -> None:
+    agent, step = tx.run.started_by, outside.STEP
+    given = fingerprint(opened.arguments)
+    proposed = p.ActionProposed(name=opened.name, arguments=opened.arguments, given=given, labels=opened.labels)
+    tx.append(proposed, actor=agent, step=step)
+    ruling = post.keeper.judge(
+        Proposal(
+            workflow=tx.run.route,
+            action=opened.name,
+            category=opened.category,
+            arguments=plain(opened.arguments),
+            labels=frozenset(opened.labels),
+            confidence=opened.context.get("confidence"),
+        )
+    )
+    opened.why = ruling.why
+    if not ruling.hold:
+        allowed = p.ActionAllowed(name=opened.name, title=titles.render(opened.title, {}), why=ruling.why)
+        allowed.category, allowed.labels, allowed.policies = opened.category, opened.labels, ruling.policies
+        tx.append(allowed, actor=ruling.by, step=step)
+    post.keeper.open(tx, opened, step=step, actor=agent)
+    # A hold that was saved since the ruling shows in the gate's demands, and wins.
+    if ruling.hold or (gate := Gate.objects.get(id=opened.gate)).demands:
+        tx.append(p.Waiting(on=WaitsOn.GATE, name=opened.name, gate=opened.gate), actor=agent, step=step)
+        return
+    decision = Decision(by=ruling.by, groups=[], verdict=Verdict.APPROVE, changes={}, value=[], via=Via.POLICY)
+    decision.reason = " ".join(ruling.why)
+    recording.record(tx, gate, decision, GateStatus.APPROVED, seen=gate.version)

@@ -1,0 +1,11 @@
+"""Running a compiled LangGraph graph, its nodes unchanged, in a workflow."""
+
+from importlib.util import find_spec
+
+if find_spec("langgraph") is None:
+    raise ImportError("This needs Holdshort's `langgraph` extra: pip install '.[langgraph]'")
+
+from holdshort.integrations.langgraph.checkpointer import JournalSaver
+from holdshort.integrations.langgraph.driving import Graph, as_workflow
+
+__all__ = ["Graph", "JournalSaver", "as_workflow"]

@@ -1,0 +1,221 @@
+"""Driving a graph from outside: a step advances it, a gate answers its interrupt, and a step resumes it.
+
+LangGraph runs nodes on threads of its own, in any order, so numbered durable calls cannot be made from inside one.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from typing import Annotated, Any, Unpack, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.pregel import Pregel
+from langgraph.types import Command
+from pydantic import AfterValidator, WithJsonSchema
+
+import holdshort as hs
+from holdshort.integrations.langgraph.interrupts import Call, Request, request_in
+from holdshort.integrations.langgraph.thread import Compiled, Moved, Thread
+from holdshort.runs import foreign_schemas, titles
+from holdshort.runs.refusals import Invalid
+from holdshort.runs.schemas import Schema, fit
+from holdshort.runs.sdk import context as place
+from holdshort.runs.sdk import options
+from holdshort.runs.sdk.decorators import WorkflowOptions
+from holdshort.runs.sdk.definitions import Action, Permit, Step, Workflow
+from holdshort.runs.values import Json, dumps, printable, same
+from holdshort.runs.vocabulary import Verdict
+
+CARRY_OUT = "approved_calls"
+_NOT_IN_NAMES = re.compile(r"[^\w.:+ -]")
+
+
+class Graph:
+    """A compiled graph, to `run` in a workflow. Its own checkpointer, if it has one, is not used.
+
+    `categories` gives tools the categories that policies match. `retries` counts further attempts at a superstep.
+    `use_async` is for a graph with `async def` nodes or tools.
+    """
+
+    def __init__(
+        self,
+        graph: Compiled,
+        *,
+        categories: Mapping[str, str] | None = None,
+        retries: int = 0,
+        use_async: bool = False,
+    ) -> None:
+        if not isinstance(graph, Pregel):
+            raise TypeError(f"Graph takes a compiled graph, not a {type(graph).__name__}. Call .compile() first.")
+        self._graph, self._use_async, self._retries = graph, use_async, options.count(retries, "retries", least=0)
+        self._categories = {tool: options.name(name, "categories") for tool, name in (categories or {}).items()}
+        self._steps: dict[str, Step[..., Moved]] = {}
+
+    def run(self, input: Any, config: RunnableConfig | None = None, *, context: Any = None) -> Any:
+        """What `graph.invoke` would finally give, with every interrupt answered at a gate."""
+        place.body("Graph.run")
+        thread = Thread(self._graph, config or {}, context, use_async=self._use_async)
+        moved = self._step(["start"])(thread, input)
+        while True:
+            thread.take(moved)
+            if "output" in moved:
+                return thread.saver.fetch(moved["output"])
+            if "interrupts" in moved:
+                moved = self._answer(thread, moved)
+            elif "breakpoint" in moved:
+                moved = self._pass_breakpoint(thread, moved)
+            else:
+                moved = self._step(moved["next"])(thread)
+
+    def _answer(self, thread: Thread, moved: Moved) -> Moved:
+        """Decide all that is asked, one gate after another, and resume the graph once."""
+        answers: dict[str, Any] = {}
+        requests: dict[str, tuple[Request, list[dict[str, Json] | str]]] = {}
+        for asked in moved["interrupts"]:
+            if request := request_in(asked["value"], asked["schema"]):
+                requests[asked["id"]] = (request, [self._decide(call) for call in request.calls])
+            else:
+                answers[asked["id"]] = _ask(asked["value"], asked["schema"])
+
+        def resume(instead: str = "") -> Command[Any]:
+            told = {
+                id: request.answer([_told(*pair, instead) for pair in zip(request.calls, outcomes, strict=True)])
+                for id, (request, outcomes) in requests.items()
+            }
+            return Command(resume=answers | told)
+
+        decided = (
+            pair for request, outcomes in requests.values() for pair in zip(request.calls, outcomes, strict=True)
+        )
+        approved = [{"name": call.name, "arguments": outcome} for call, outcome in decided if isinstance(outcome, dict)]
+        outcome = _carry_out(thread, approved, resume()) if approved else ""
+        return self._step(moved["next"])(thread, resume(outcome), True) if isinstance(outcome, str) else outcome
+
+    def _pass_breakpoint(self, thread: Thread, moved: Moved) -> Moved:
+        """`interrupt_before` and `interrupt_after` take no answer, so the graph can only go on or be aborted."""
+        calls = moved["breakpoint"] or [{"name": _name(moved["next"]), "args": {}}]
+        for call in calls:
+            stop = Call(name=call["name"], arguments=call["args"], allowed=("approve",), description="At a breakpoint.")
+            if isinstance(said := self._decide(stop), str):
+                raise hs.UsageError(f"A graph cannot skip what follows a breakpoint. {said}")
+        outcome = _carry_out(thread, [{"name": call["name"], "arguments": call["args"]} for call in calls], None)
+        if isinstance(outcome, str):
+            raise hs.UsageError(f"A graph cannot skip what follows a breakpoint. Retry it with `repeat`. {outcome}")
+        return outcome
+
+    def _decide(self, call: Call) -> dict[str, Json] | str:
+        """The arguments to make the call with, or the words to tell the graph instead."""
+        if Verdict.APPROVE not in call.verdicts:
+            said = hs.ask("\n\n".join(filter(None, [call.description or call.name, dumps(call.arguments)])))
+            return _skipped(said) if isinstance(said, hs.Skipped) else _Reply(said)
+        permit = Permit(
+            name=printable(call.name, 100),
+            arguments=call.arguments,
+            schema=self._schema(call),
+            verdicts=tuple(map(str, call.verdicts)),
+            carried_out_by=CARRY_OUT,
+            category=self._categories.get(call.name, ""),
+            context={"context": call.description} if call.description else {},
+        )
+        outcome = place.body("Graph.run").permit(permit)
+        return _skipped(outcome) if isinstance(outcome, hs.Skipped) else dict(outcome)
+
+    def _schema(self, call: Call) -> Schema:
+        """What an edit must fit: the request's own schema, or the tool's, or else the arguments' types."""
+        graphs = [self._graph, *(graph for _, graph in self._graph.get_subgraphs(recurse=True))]
+        nodes = (node for graph in graphs for node in getattr(graph, "nodes", {}).values())
+        tool = next(filter(None, (getattr(node.bound, "tools_by_name", {}).get(call.name) for node in nodes)), None)
+        try:
+            schema = call.schema or (tool and tool.tool_call_schema)
+            if schema:
+                described = schema if isinstance(schema, dict) else schema.model_json_schema()
+                return {"additionalProperties": False} | foreign_schemas.tamed(described)
+        except (Invalid, AttributeError, TypeError):
+            pass
+        return foreign_schemas.inferred(call.arguments)
+
+    def _step(self, nodes: list[str]) -> Step[..., Moved]:
+        name = _name(nodes)
+        if name not in self._steps:
+            self._steps[name] = Step(function=_superstep, name=name, retries=self._retries)
+        return self._steps[name]
+
+
+def as_workflow(graph: Compiled | Graph, /, **given: Unpack[WorkflowOptions]) -> Workflow[[Any], Any]:
+    """A workflow whose one argument, `input`, is the graph's, and whose output is the graph's."""
+    durable = graph if isinstance(graph, Graph) else Graph(graph)
+    if not given.get("name"):
+        raise Invalid("is required: a graph has no function's name to go by.", field="name")
+
+    def run_graph(input: Any) -> Any:
+        """Runs a LangGraph graph."""
+        return durable.run(input)
+
+    return hs.workflow(run_graph, **given)
+
+
+class _Reply(str):
+    """An operator's answer, where a request takes nothing else."""
+
+
+def _superstep(thread: Any, given: Any = None, resuming: bool = False) -> Any:
+    """One superstep of a LangGraph graph."""
+    return thread.move(given, resuming=resuming)
+
+
+def _carry_out(thread: Thread, approved: list[Json], command: Command[Any] | None) -> Moved | str:
+    """Resume as an action, so that these calls are never repeated silently. Text says why they were not made now."""
+
+    def approved_calls(calls: Any) -> Any:
+        """Resumes a LangGraph graph, until it has made the calls that were approved."""
+        if not same(calls, approved):
+            raise hs.NotDone("These calls are not those approved. Retry from their approval, and edit them there.")
+        return thread.move(command, resuming=True, through_tools=True)
+
+    title = titles.literal(printable(f"Call {', '.join(call['name'] for call in approved)}", 200))
+    action: Action[..., Any] = Action(
+        function=approved_calls,
+        name=CARRY_OUT,
+        title=title,
+        category="",
+        undo=None,
+        idempotent=False,
+        reconcile=None,
+        relies_on=(),
+        parameters=("calls",),
+        permitted=True,
+    )
+    match action(approved):
+        case {"since": since, "checkpoint": _} as moved if since == thread.at:
+            return cast(Moved, moved)
+        case {"tool_results": results}:  # from a path that a retry has set aside
+            return " ".join(["This call was made earlier, and was not repeated. Results:", *results])
+        case hs.Skipped() as skipped:
+            return f"This call may or may not have been made, and was not repeated. {_skipped(skipped)}"
+        case result:
+            return f"This call was made. Its result: {result if isinstance(result, str) else dumps(result)}"
+
+
+def _told(call: Call, outcome: dict[str, Json] | str, instead: str) -> Json:
+    if isinstance(outcome, str):
+        return call.declined(str(outcome), as_result=isinstance(outcome, _Reply))
+    return call.declined(instead, as_result=True) if instead else call.approved(outcome)
+
+
+def _ask(value: Json, schema: Json) -> Any:
+    """A skipped question is answered with None."""
+    answer: Any = Any
+    if isinstance(schema, dict):
+        wanted = foreign_schemas.tamed(schema)
+        answer = Annotated[Any, WithJsonSchema(wanted), AfterValidator(lambda given: fit(given, wanted, field=""))]
+    said = hs.ask(value if isinstance(value, str) and value.strip() else dumps(value), answer)
+    return None if isinstance(said, hs.Skipped) else said
+
+
+def _skipped(skipped: hs.Skipped) -> str:
+    return f"Skipped by {skipped.by}. Reason: {skipped.reason}"
+
+
+def _name(nodes: list[str]) -> str:
+    counted = (f"{node} x{count}" if count > 1 else node for node, count in sorted(Counter(nodes).items()))
+    return _NOT_IN_NAMES.sub("_", " + ".join(counted))[:100] or "resume"

@@ -1,0 +1,52 @@
+"""The run of an agent that runs elsewhere: one action, which that agent carries out and no worker ever claims."""
+
+from holdshort.runs import payloads as p
+from holdshort.runs.operations import ending, maintenance, pausing, starting
+from holdshort.runs.refusals import Conflict
+from holdshort.runs.sdk.outcomes import Skipped
+from holdshort.runs.transitions import Transition
+from holdshort.runs.values import Json, encode, same
+from holdshort.runs.vocabulary import SYSTEM, GateStatus, StepKind, Verdict
+
+STEP = 1
+
+
+def workflow_of(agent: str) -> str:
+    """What policies and lists know this user's requests by. An agent cannot choose it, and so cannot pose."""
+    return f"outside:{agent}"
+
+
+def start(arguments: Json, *, digest: str, actor: str, id: str | None) -> tuple[str, bool]:
+    """The run's id, and whether it is new. `digest` stands for the whole request."""
+    started = p.Started(workflow=workflow_of(actor), input=arguments, checked=True, outside=digest)
+    run, new = starting.start_as(started, actor=actor, id=id)
+    if new and (window := pausing.open_window(run.route)):
+        maintenance.hold(run.id, window)
+    return run.id, new
+
+
+def go_on(tx: Transition, decided: p.Decided, *, actor: str) -> None:
+    """Do what a worker would do once the gate is settled."""
+    if decided.verdict == Verdict.SKIP:
+        ending.end(tx, p.Completed(output=encode(Skipped(decided.reason, actor))), actor=SYSTEM)
+    elif decided.outcome == GateStatus.EDITED:
+        tx.append(p.EditChecked(arguments=encode(decided.arguments)), actor=SYSTEM, step=STEP)
+
+
+def record_result(tx: Transition, output: Json, error: p.Error | None, *, actor: str) -> None:
+    """What has happened is recorded even if the run was paused or aborted meanwhile."""
+    step = tx.history.steps[STEP - 1]
+    if step.finished:
+        if not (same(step.output, output) and step.error == error):
+            raise Conflict("Another result is on record for this gate.", state=tx.life.status, by=tx.run.started_by)
+        return
+    outcome: p.Completed | p.Failed
+    if error:
+        failure = p.AttemptFailed(name=step.name, type=StepKind.ACTION, error=error, final=True, possibly_done=True)
+        tx.append(failure, actor=actor, step=STEP)
+        outcome = p.Failed(error=error | {"step": STEP, "name": step.name})
+    else:
+        tx.append(p.StepCompleted(name=step.name, type=StepKind.ACTION, output=output), actor=actor, step=STEP)
+        outcome = p.Completed(output=output)
+    if not tx.life.ended:
+        ending.end(tx, outcome, actor=SYSTEM)
