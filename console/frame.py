@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from django.conf import settings
 from django.http import HttpRequest
 
 from holdshort.approvals.access import rights
 from holdshort.approvals.access.models import User
 from holdshort.approvals.gates.models import Gate
+from holdshort.runs import database
 from holdshort.runs.clock import clock
 from holdshort.runs.models import MaintenanceWindow, Run
 from holdshort.runs.operations import maintenance
@@ -72,6 +72,6 @@ def context(request: HttpRequest) -> dict[str, Any]:
     found = {"request": request, "theme": theme if theme in ("light", "dark") else ""}
     if not isinstance(user := request.user, User):
         return found
-    worker = "holdshort serve --app FILE" if settings.HOLDSHORT_EMBEDDED else "holdshort worker --app FILE"
+    worker = "holdshort serve --app FILE" if database.is_sqlite() else "holdshort worker --app FILE"
     why_not = {right.name.lower(): rights.why_not(user, right) for right in rights.Right}
     return found | {"user": user, "frame": Frame(request.path), "why_not": why_not, "worker_command": worker}

@@ -175,8 +175,9 @@ def _in_system(kind: str, said: dict[str, Json]) -> str:
         case "maintenance_scheduled" | "maintenance_cancelled":
             window = f"{said['workflow'] or 'all workflows'} from {_time(said['from'])} until {_time(said['until'])}"
             return _because(f"{kind.partition('_')[2]} maintenance of {window}", said["reason"])
-    sentence: str = said["sentence"]
-    return sentence[:1].lower() + sentence[1:]
+        case _:
+            sentence: str = said["sentence"]
+            return sentence[:1].lower() + sentence[1:]
 
 
 def _unknown(kind: str, said: Json) -> str:

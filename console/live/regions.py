@@ -7,7 +7,7 @@ from django.utils.html import format_html
 register = template.Library()
 
 
-@register.simple_block_tag(takes_context=True)  # type: ignore[attr-defined,untyped-decorator]
+@register.simple_block_tag(takes_context=True)
 def live(context: Context, content: str, id: str) -> str:
     if (regions := context.get("live_regions")) is not None:
         regions[id] = content

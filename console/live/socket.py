@@ -67,7 +67,7 @@ class Socket(AsyncWebsocketConsumer):
 
 def _is_ours(origin: str, host: str) -> bool:
     """Exactly: another port of the same host is another site, though it is sent the same cookies."""
-    public = urlsplit(settings.HOLDSHORT_URL)
+    public = urlsplit(getattr(settings, "HOLDSHORT_URL", ""))
     if public.netloc and origin == f"{public.scheme}://{public.netloc}":
         return True
     direct = origin == f"http://{host}" and host != public.netloc

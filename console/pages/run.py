@@ -57,7 +57,7 @@ def show(request: Request, id: str) -> Screen:
     run, asked = rights.run(request.user, id), request.GET
     with histories.reading(run) as history:
         step = _chosen(request, history)
-        window = timeline.window(run, history, first=number(asked, "from"), chosen=step and step.number)
+        window = timeline.window(run, history, first=number(asked, "from"), chosen=step.number if step else None)
         context = heading(request, run, history) | {"window": window, "tab": "steps"}
         context |= _about_step(history, step) if step else _about_run(run, history)
     children = [child.id for row in window.rows for child in row.children]

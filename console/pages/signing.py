@@ -24,7 +24,7 @@ def sign_in(request: HttpRequest) -> HttpResponse:
         typed = AuthenticationForm(request, request.POST)
         if not typed.is_valid():
             problem = "That name and password don't match an active user."
-        elif not (problem := rights.why_not(typed.get_user(), rights.Right.READ)):  # type: ignore[arg-type]
+        elif not (problem := rights.why_not(typed.get_user(), rights.Right.READ)):
             auth.login(request, typed.get_user())
             return HttpResponseRedirect(following)
     context = {"problem": problem, "next": following, "name": request.POST.get("username", "")}

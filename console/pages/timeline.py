@@ -77,6 +77,7 @@ def leading_to(history: History, number: int, seq: int) -> list[Row]:
 
 
 def _row(step: Step) -> Row:
+    gist: str
     if step.error:
         gist = values.line(f"{step.error['type']}: {step.error['message']}", 90)
     elif step.status == StepStatus.COMPLETED and step.kind != StepKind.SPAWN:

@@ -84,7 +84,7 @@ def button(label: str, *, look: str = "", symbol: str = "", why_not: str = "", o
     return format_html('<button class="button {}"{}>{}{}</button>', look, written, symbol and icon(symbol), label)
 
 
-@register.simple_block_tag(takes_context=True)  # type: ignore[attr-defined,untyped-decorator]
+@register.simple_block_tag(takes_context=True)
 def form(context: Context, content: str, action: str, id: str = "", look: str = "stack") -> str:
     """A form that changes something. It is sent once at a time, and a refusal leaves what was typed."""
     return format_html(
@@ -98,7 +98,7 @@ def form(context: Context, content: str, action: str, id: str = "", look: str = 
     )
 
 
-@register.simple_block_tag  # type: ignore[attr-defined,untyped-decorator]
+@register.simple_block_tag
 def dialog(content: str, id: str, title: str) -> str:
     return render_to_string("components/dialog.html", {"id": id, "title": title, "content": content})
 

@@ -1,0 +1,8 @@
+import pytest
+
+from tests.console.visiting import Visitor
+
+
+@pytest.fixture
+def visitor(holdshort):
+    return lambda name="ada", role="operator", groups=(): Visitor(holdshort, name, role, groups)

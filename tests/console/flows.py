@@ -1,0 +1,116 @@
+"""Workflows that give the console something to show."""
+
+import logging
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from typing import Literal
+
+from pydantic import BaseModel
+
+import holdshort as hs
+
+HOSTILE = "<img src=/x onerror=alert(1)><script>alert(2)</script>\"'{{7*7}}{}</textarea>\u202egpj.exe\u200b"
+
+
+class Line(BaseModel):
+    item: str
+    count: int = 1
+    tags: list[str] = []
+
+
+class Shipment(BaseModel):
+    lines: list[Line]
+    price: Decimal
+    weight: float
+    speed: Literal["slow", "fast"]
+    insured: bool
+    day: date
+    at: datetime
+    note: str
+    serial: int
+    gift: Line | None = None
+    code: str | None = None
+
+
+SHIPMENT = Shipment(
+    lines=[Line(item="desk", tags=["oak"]), Line(item="lamp", count=2)],
+    price=Decimal("12345678901234567890.10"),
+    weight=0.1 + 0.2,
+    speed="slow",
+    insured=False,
+    day=date(2030, 1, 31),
+    at=datetime(2030, 1, 31, 9, 0, 0, 123456, tzinfo=UTC),
+    note="\nDear Sam,\r\n  it is on its way.\rBye \x00 ",
+    serial=2**70 + 1,
+)
+
+
+@hs.action(title="Ship to {to}")
+def ship(to: str, shipment: Shipment) -> Shipment:
+    return shipment
+
+
+@hs.workflow
+def shipping() -> Shipment:
+    return ship("Sam", SHIPMENT)
+
+
+@hs.workflow
+def greeting(name: str, times: int = 2, loud: bool = False, price: Decimal | None = None) -> list:
+    return [name, times, loud, price]
+
+
+@hs.workflow
+def asking() -> int:
+    return hs.ask("How many boxes?", answer=int)
+
+
+@hs.step
+def gossip(text: str) -> dict:
+    hs.memory.put(text.replace("\u202e", "").replace("\u200b", ""), text)
+    hs.instructions(text)
+    hs.report(said=text, cost=0.25)
+    logging.getLogger(__name__).warning(text)
+    patch = f"--- a\n+++ b\n@@ -1 +1 @@\n-{text}\n+{text}"
+    return {text: text, "chat": [{"role": text, "content": text}], "table": [{text: text}], "patch": patch}
+
+
+@hs.step
+def remember(text: str) -> None:
+    hs.memory.search(text)
+
+
+@hs.action(title="Post {text}")
+def post(text: str, extra: dict) -> str:
+    return text
+
+
+@hs.step
+def complain(text: str) -> None:
+    raise ValueError(text)
+
+
+@hs.workflow
+def hostile(text: str) -> None:
+    extra = gossip(text)
+    remember(text)
+    post(text, extra)
+    hs.ask(text)
+    complain(text)
+
+
+@hs.step
+def count(number: int) -> int:
+    return number
+
+
+@hs.workflow
+def counting(steps: int) -> int:
+    total = sum(count(number) for number in range(steps))
+    hs.wait_for("go")
+    return count(total)
+
+
+@hs.workflow
+def fanning(children: int) -> list:
+    return hs.map(count, range(children))

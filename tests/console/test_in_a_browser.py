@@ -1,0 +1,320 @@
+"""Operators at work, in Chromium, against real processes."""
+
+from contextlib import contextmanager
+
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect
+from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.sync.client import connect
+
+from holdshort.examples.refund import STALE_RULE
+from tests.console.flows import HOSTILE
+from tests.support.browser import chromium, sign_in, watch
+from tests.support.deployment import Deployment
+
+APPS = ["holdshort.examples.refund", "holdshort.examples.deploy", "tests.console.flows"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    expect.set_options(timeout=30_000)
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    with Deployment(tmp_path_factory.mktemp("console"), apps=APPS) as site:
+        site.start().api("ada", "admin")
+        yield site
+        assert "Traceback" not in site.server.log
+
+
+@pytest.fixture(scope="module")
+def api(site):
+    return site.api()
+
+
+@pytest.fixture(scope="module")
+def signed_in(browser, site):
+    with browser.new_context() as context:
+        sign_in(context, site.url, "ada")
+        return context.storage_state()
+
+
+@pytest.fixture
+def page(browser, site, signed_in):
+    """Ada's tab. Whatever she does in it, it must log no error."""
+    with browser.new_context(storage_state=signed_in, base_url=site.url) as context:
+        page = context.new_page()
+        problems = watch(page)
+        yield page
+        assert problems == []
+
+
+def visit(page, path):
+    page.goto(path)
+    live(page)
+
+
+def live(page):
+    expect(page.locator("#connection")).to_have_text("Live")
+
+
+def refund(api, order, **more):
+    run = api.post("/runs", json={"workflow": "handle_refund", "input": {"order_id": order}, **more}).json()["id"]
+    return run, api.gate(run)
+
+
+@contextmanager
+def no_reload(page):
+    page.evaluate("window.sameDocument = true")
+    yield
+    assert page.evaluate("window.sameDocument")
+
+
+def test_an_edited_refund_is_paid_and_other_tabs_see_it_also_without_redis(browser, deployment):
+    deployment.apps = APPS[:1]
+    api = deployment.start().api()
+    run, gate = refund(api, "A7", memory=STALE_RULE)
+    with browser.new_context(base_url=deployment.url) as context:
+        page, at_gate, at_run = sign_in(context, deployment.url, "ada"), context.new_page(), context.new_page()
+        problems = [watch(tab) for tab in (page, at_gate, at_run)]
+        visit(at_gate, f"/gates/{gate['id']}/")
+        visit(at_run, f"/runs/{run}/")
+
+        with no_reload(at_gate), no_reload(at_run):
+            page.get_by_role("link", name="Refund 480.00 on order A7").click()
+            page.get_by_role("radio", name="Edit and approve").check()
+            page.get_by_label("Reason").fill("over the limit")
+            page.fill("[name='arguments.amount']", "1,000")
+            page.get_by_role("button", name="Edit and approve").click()
+            expect(page.locator("[data-path='arguments.amount'] .field-error")).to_contain_text("could mean 1000")
+            page.fill("[name='arguments.amount']", "120")
+            expect(page.locator("#changes")).to_contain_text("amount 480.00 to 120")
+            page.get_by_role("button", name="Edit and approve").dblclick()
+
+            expect(page.locator("#output")).to_contain_text("Refunded 120")
+            expect(at_run.locator("#run-status")).to_have_text("completed")
+            expect(at_gate.locator(".decision")).to_contain_text("ada edited this gate: over the limit")
+            expect(at_gate.get_by_role("radio")).to_have_count(0)
+        assert len(api.get(f"/gates/{gate['id']}").json()["decisions"]) == 1
+
+        if not deployment.embedded:
+            deployment.redis.kill()
+            visit(page, "/gates/")
+            with no_reload(page):
+                refund(api, "A14")
+                expect(page.locator("#gate-rows")).to_contain_text("on order A14")
+                deployment.redis.start()
+                refund(api, "A21")
+                expect(page.locator("#gate-rows")).to_contain_text("on order A21")
+                deployment.processes[-1].terminate()
+                expect(page.get_by_text("No worker is alive")).to_be_visible()
+        assert problems == [[], [], []]
+
+
+def test_a_wrong_amount_is_traced_to_a_stale_memory_and_retried(page, api):
+    run, gate = refund(api, "A7", memory=STALE_RULE)
+    visit(page, f"/gates/{gate['id']}/")
+    expect(page.locator("#behind")).to_contain_text("Spring promotion")
+    page.get_by_role("link", name="refund rules: late").click()
+    page.get_by_role("link", name="Correct it and retry from step 3").click()
+    page.get_by_role("textbox", name="refund rules: late").fill("Late delivery: refund 25%.")
+    expect(page.locator("#plan ins").last).to_contain_text("25%")
+    page.locator(".plan").get_by_label("Reason").fill("the promotion is over")
+    page.get_by_role("button", name="Retry", exact=True).click()
+
+    page.get_by_role("link", name="Open the gate").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Refund 120.00 on order A7")
+    page.get_by_role("radio", name="Approve", exact=True).check()
+    page.get_by_role("button", name="Approve").click()
+
+    assert api.wait(run)["output"].startswith("Refunded 120.00")
+    assert [step["name"] for step in api.steps(run, all=True)].count("fetch_order") == 1
+
+
+def test_a_hard_rollback_restores_the_files_and_names_the_announcement(page, api, site):
+    allowed = {"name": "Deploys", "effect": "allow", "match": {"workflow": "deploy"}}
+    assert api.post("/policies", json=allowed).is_success
+    api.wait(api.start("deploy", version="1.0"))
+    folder = site.home / "examples/sites/storefront"
+    before = {file.name: file.read_text() for file in folder.iterdir()}
+    run = api.wait(api.start("deploy", version="2.0"))["id"]
+    assert (folder / "VERSION").read_text() == "2.0\n"
+
+    visit(page, f"/runs/{run}/")
+    page.get_by_role("link", name="write_file").first.click()
+    page.get_by_role("link", name="Roll back to here").click()
+    page.get_by_role("radio", name="Hard").check()
+    expect(page.locator("#plan")).to_contain_text("“Announce “storefront 2.0 is live”” cannot be taken back")
+    expect(page.locator("#plan").get_by_text("will be undone")).to_have_count(3)
+    page.locator(".plan").get_by_label("Reason").fill("checkout is broken")
+    page.get_by_role("button", name="Roll back").click()
+
+    expect(page.locator("#run-status")).to_have_text("paused")
+    assert {file.name: file.read_text() for file in folder.iterdir()} == before
+    expect(page.locator("#effects")).to_contain_text("stands Announce “storefront 2.0 is live”")
+
+
+def test_a_queue_of_gates_is_cleared_without_the_mouse(page, api):
+    gates = [refund(api, order)[1] for order in ("A14", "A21", "A28", "A35")]
+    visit(page, "/gates/?q=handle_refund")
+    for key in ("j", "j", "k", "Enter"):
+        page.keyboard.press(key)
+
+    for gate, (key, typed) in zip(
+        gates, [("a", ""), ("s", "a duplicate"), ("e", "A28\t7\t\tless"), ("x", "fraud")], strict=True
+    ):
+        page.wait_for_url(f"**/gates/{gate['id']}/*")
+        live(page)
+        page.keyboard.press(key)
+        page.keyboard.type(typed)
+        page.keyboard.press("Control+Enter")
+
+    page.wait_for_url(lambda url: f"/gates/{gates[-1]['id']}/" not in url)
+    assert [api.get(f"/gates/{gate['id']}").json()["status"] for gate in gates] == [
+        "approved",
+        "skipped",
+        "edited",
+        "aborted",
+    ]
+
+
+def test_an_update_takes_no_draft_focus_or_selection_and_moves_no_row(page, api):
+    (_, first), (_, second) = refund(api, "A42"), refund(api, "A49")
+    visit(page, "/gates/?tab=all")
+    row = page.locator(f"#gate-{second['id']}")
+    row.get_by_role("checkbox").check()
+    place = row.bounding_box()["y"]
+    api.decide(first, "approve")
+    expect(page.locator(f"#gate-{first['id']}")).to_have_class("gone")
+    window = api.post(
+        "/maintenance",
+        json={
+            "workflow": "asking",
+            "from": "2020-01-01T00:00:00Z",
+            "until": "2999-01-01T00:00:00Z",
+            "reason": "a banner",
+        },
+    )
+    expect(page.get_by_text("a banner")).to_be_attached()
+    assert row.bounding_box()["y"] == pytest.approx(place, abs=1)
+    api.delete(f"/maintenance/{window.json()['id']}")
+    page.get_by_role("heading", name="Inbox").click()
+    expect(page.locator(f"#gate-{first['id']}")).to_have_count(0)
+    expect(row.get_by_role("checkbox")).to_be_checked()
+
+    visit(page, f"/gates/{second['id']}/")
+    page.get_by_role("radio", name="Skip").check()
+    reason = page.get_by_label("Reason")
+    reason.press_sequentially("half a tho")
+    api.post(f"/gates/{second['id']}/assign", json={"to": "ada", "note": "yours"})
+    expect(page.locator("#why")).to_contain_text("Handed to ada: yours")
+    page.keyboard.type("ught")
+    api.decide(second, "approve")
+    expect(page.get_by_role("button", name="This gate is settled")).to_be_disabled()
+    expect(reason).to_have_value("half a thought")
+    expect(reason).to_be_focused()
+
+
+def test_a_list_is_edited_and_decided_on_a_phone(page, api):
+    page.set_viewport_size({"width": 360, "height": 700})
+    run = api.start("shipping")
+    gate = api.gate(run)
+    for path in ("/", "/gates/", "/runs/", f"/runs/{run}/?step=1", "/audit/", "/workers/", f"/gates/{gate['id']}/"):
+        page.goto(path)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+
+    expect(page.get_by_role("radio", name="Edit and approve")).to_be_in_viewport()
+    page.get_by_role("radio", name="Edit and approve").check()
+    page.get_by_role("button", name="Add to lines").click()
+    page.keyboard.type("chair")
+    page.locator("[data-path='arguments.shipment.lines'] > .group > .item > [data-remove]").first.click()
+    page.get_by_label("Reason").fill("another item")
+    page.get_by_role("button", name="Edit and approve").click()
+
+    shipped = api.wait(run)["output"]
+    assert [line["item"] for line in shipped["lines"]] == ["lamp", "chair"]
+    assert shipped | {"lines": None} == gate["arguments"]["shipment"] | {"lines": None}
+
+
+def test_hostile_text_stays_text_and_pages_are_accessible_in_light_and_dark(page, api):
+    run = api.start("hostile", text=HOSTILE)
+    action = api.gate(run)
+    api.decide(action, "approve", reason=HOSTILE)
+    question = api.gate(run, "question")
+    api.decide(question, "edit", value=HOSTILE)
+    api.wait(run)
+    waiting = api.gate(api.start("hostile", text=HOSTILE))["id"]
+    here, axe, violations = f"/runs/{run}/", Axe(), []
+    paths = ["/", "/gates/", f"/gates/{waiting}/", f"/gates/{question['id']}/", "/runs/", f"{here}?step=1"]
+    paths += [
+        f"{here}memory/",
+        f"{here}retry/?step=2",
+        "/audit/",
+        "/search/?q=onerror",
+        f"/selected/gates/?id={waiting}",
+    ]
+
+    for path in [*paths, "/workers/", "/maintenance/", "/start/", f"{here}rollback/?step=1"]:
+        visit(page, path)
+        assert page.locator("main img, main script").count() == 0, path
+        if path in paths:
+            assert "<img src=/x" in (shown := page.inner_text("main")), path
+            assert "\u202e" not in shown, path
+        for scheme, options in (("light", {}), ("dark", {"runOnly": ["color-contrast"]})):
+            page.emulate_media(color_scheme=scheme)
+            found = axe.run(page, options={"resultTypes": ["violations"], **options}).response["violations"]
+            violations += [
+                (path, scheme, each["id"], each["nodes"][0]["html"])
+                for each in found
+                if each["impact"] in ("serious", "critical")
+            ]
+    assert violations == []
+
+
+def test_the_socket_serves_only_our_own_origin_and_those_signed_in(site, signed_in):
+    cookie = {"Cookie": "; ".join(f"{each['name']}={each['value']}" for each in signed_in["cookies"])}
+
+    def first_word(origin, headers):
+        with connect(
+            f"ws://127.0.0.1:{site.port}/live/", origin=origin, additional_headers=headers, proxy=None
+        ) as socket:
+            socket.send("/gates/")
+            return socket.recv(30)
+
+    assert "#inbox" in first_word(site.url, cookie)
+    for origin in (f"http://127.0.0.1:{site.port + 1}", None):
+        with pytest.raises(InvalidStatus):
+            first_word(origin, cookie)
+    with pytest.raises(ConnectionClosed, match="4401"):
+        first_word(site.url, {})
+
+
+def test_a_tab_heals_after_a_restart_and_ends_when_its_user_is_disabled(browser, page, api, site):
+    site.add_user("bob", "operator")
+    _, gate = refund(api, "A56")
+    visit(page, f"/gates/{gate['id']}/")
+    with browser.new_context(base_url=site.url) as context:
+        bob = sign_in(context, site.url, "bob")
+        visit(bob, f"/gates/{gate['id']}/")
+        expect(page.locator("#others")).to_have_text("Also looking: bob")
+        page.close()
+        assert "Traceback" not in site.server.log
+
+        with no_reload(bob):
+            site.server.kill()
+            expect(bob.locator("#connection")).to_have_text("Reconnecting")
+            site.serve()
+            api.post(f"/gates/{gate['id']}/assign", json={"to": "bob"})
+            live(bob)
+            expect(bob.locator("#why")).to_contain_text("Handed to bob")
+
+        site.cli("user", "change", "bob", "--disable")
+        expect(bob.locator("#connection")).to_have_text("Signed out")
+        bob.get_by_role("radio", name="Approve", exact=True).check()
+        bob.get_by_role("button", name="Approve").click()
+        expect(bob.locator(".refusal")).to_contain_text("You are signed out")
+    assert api.get(f"/gates/{gate['id']}").json()["status"] == "open"

@@ -1,0 +1,138 @@
+from decimal import Decimal
+
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from holdshort.console.pages import overview
+from holdshort.runs import journal
+from holdshort.runs.models import Run
+from tests.console import flows
+from tests.console.visiting import words
+from tests.support import shop
+
+pytestmark = pytest.mark.only("sqlite")
+
+
+def test_a_run_starts_once_from_a_form_made_of_its_schema(holdshort, visitor):
+    holdshort.deploy(flows.greeting)
+    ada = visitor()
+    form = ada.form("/start/?workflow=greeting", "/start/run/")
+    assert "input.name: is required" in words(ada.send(form))
+
+    typed = {"input.name": "Sam", "input.loud": "true", "input.price!null": None, "input.price": "0,10"}
+    assert ada.send(form, typed).url == ada.send(form, typed).url
+    assert holdshort.run(Run.objects.get().id).output == ["Sam", 2, True, Decimal("0.10")]
+
+
+def test_failed_runs_are_retried_together_and_others_are_paused_and_aborted(holdshort, visitor, world):
+    holdshort.stub(shop.assess, returns=[OSError("no route"), OSError("no route"), Decimal(5)])
+    runs, ada = [holdshort.start(shop.refund_order, order) for order in ("A1", "A2")], visitor()
+    assert ada.read("/runs/", status="failed").count("no route") == 2
+
+    def to_both(operation, **fields):
+        response = ada.post(f"/selected/runs/{operation}/", {"id": [run.id for run in runs], **fields})
+        return response.status_code, {run.status for run in runs}
+
+    assert to_both("retry") == (422, {"failed"})
+    assert to_both("retry", reason="the route is back") == (302, {"waiting"})
+    assert "a decision on refund" in ada.read("/runs/")
+    assert to_both("pause", reason="lunch", until="in 1h30") == (302, {"paused"})
+    holdshort.advance("91m")
+    assert to_both("resume", reason="back") == (409, {"waiting"})
+    assert to_both("abort", reason="not needed") == (302, {"aborted"})
+
+
+def test_a_retry_shows_its_plan_and_refuses_a_stale_one(holdshort, visitor, world):
+    run, ada = holdshort.start_with(shop.refund_and_tell, {"order_id": "A7"}, memory={"limit": "480"}), visitor()
+    run.gate.approve()
+    page = f"/runs/{run.id}/retry/?step=1"
+    stale = ada.form(page, "confirm/")
+    run.gate.approve()
+    assert "has changed since that plan" in words(ada.send(stale, reason="again"))
+    assert ada.send(ada.form(page, "confirm/"), reason="again", plan=None).status_code == 409
+
+    action, fields = ada.form(page, "confirm/")
+    refund = [name for name in fields if name.startswith("fate.")][-1]
+    edits = {"memory.limit": "120", "instructions": "Be strict.", refund: "undo", "reason": "a stale limit"}
+    plan = words(ada.send((action.replace("confirm", "plan"), fields), edits))
+    assert all(said in plan for said in ("<ins>120</ins>", "<ins>Be strict.</ins>", "will be undone"))
+    assert world.taken_back == []
+    ada.send((action, fields), edits)
+
+    assert (world.taken_back, run.gate.arguments["amount"]) == ([("A7", Decimal(480))], Decimal(120))
+    assert ada.read(f"/runs/{run.id}/").count(">set aside<") == 3
+    assert "This step was set aside" in ada.read(f"/runs/{run.id}/", step=3)
+
+
+def test_a_retry_may_change_a_steps_arguments_or_give_its_output(holdshort, visitor, world):
+    run, ada = holdshort.start(shop.refund_order, "A7"), visitor()
+    page = f"/runs/{run.id}/retry/?step=1"
+    ada.send(ada.form(page, "confirm/"), replace_output="on", output="99,90", reason="known")
+    assert (run.gate.arguments["amount"], world.calls) == (Decimal("99.90"), ["assess"])
+
+    ada.send(ada.form(f"/runs/{run.id}/retry/?step=2", "confirm/"), {"arguments.order_id": "A8"}, reason="a typo")
+    assert run.gate.title == "Refund 99.90 on A8"
+
+
+def test_memory_is_shown_at_a_checkpoint_searched_compared_and_traced(holdshort, visitor, world):
+    run, ada = holdshort.start_with(shop.refund_order, {"order_id": "A7"}, memory={"limit": "480"}), visitor()
+    page = f"/runs/{run.id}/memory/"
+
+    def keys(**query):
+        return [key for key in ("limit", "assessed") if f">{key}</a>" in ada.read(page, **query)]
+
+    assert (keys(), keys(at=0), keys(since=0), keys(q="limit")) == (
+        ["limit", "assessed"],
+        ["limit"],
+        ["assessed"],
+        ["limit"],
+    )
+    assert "Step 1, assess" in ada.read(f"{page}1.0/")
+    assert "has no checkpoint 9" in words(ada.get(page, {"at": 9}))
+    assert f"{page}1.0/" in ada.read("/search/", q="LIMIT")
+
+
+def test_a_long_run_shows_a_window_and_is_not_read_again(holdshort, visitor, monkeypatch):
+    run, ada = holdshort.start(flows.counting, 400), visitor()
+    assert "Steps 342 to 401 of 401" in ada.read(f"/runs/{run.id}/")
+    ada.send(ada.form(f"/runs/{run.id}/", "event/"), value="now")
+    read, whole = [], journal.read
+    monkeypatch.setattr(journal, "read", lambda *a, **k: read.extend(found := list(whole(*a, **k))) or found)
+
+    assert "Completed after 402 steps" in ada.read(f"/runs/{run.id}/")
+    assert ada.read(f"/runs/{run.id}/", step=200).count('class="step"') == 60
+    assert 0 < len(read) < 10
+
+
+def test_a_maintenance_window_is_scheduled_announced_and_deleted(holdshort, visitor):
+    run, ada = holdshort.start(shop.await_go), visitor()
+    ada.send(ada.form("/maintenance/", "add/"), until="in 2 hours", reason="an upgrade")
+    assert (run.status, "<b>Maintenance.</b>" in ada.read("/gates/")) == ("paused", True)
+    ada.send(ada.form("/maintenance/", "delete/"))
+    assert run.status == "waiting"
+    assert "cancelled maintenance of all workflows" in ada.read("/audit/")
+
+
+@pytest.mark.only("sqlite", "postgres")
+def test_no_page_asks_more_queries_as_data_grows(holdshort, visitor, world):
+    ada = visitor()
+
+    def queries(size):
+        for _ in range(size):
+            holdshort.start(shop.refund_and_tell, "A7").gate.approve()
+        fan, gate = holdshort.start(flows.fanning, size), holdshort.start(shop.refund_order, "A7").gate
+        pages = ["/", "/gates/", "/gates/?tab=settled", f"/gates/{gate.id}/", "/runs/", f"/runs/{fan.id}/"]
+        counted = {}
+        for place, page in enumerate(
+            [*pages, f"/runs/{fan.id}/memory/", "/audit/?all=1", "/workers/", "/search/?q=A7"]
+        ):
+            overview._charts.cache_clear()
+            with CaptureQueriesContext(connection) as asked:
+                ada.read(page)
+            counted[place] = len(asked)
+        return counted
+
+    few = queries(1)
+    assert all(few.values())
+    assert queries(6) == few
