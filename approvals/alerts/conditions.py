@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, When
+from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, Subquery, When
 
 from holdshort.approvals.alerts.models import AlertRule, Condition
 from holdshort.approvals.gates.models import Gate
@@ -17,18 +17,15 @@ def spells(rule: AlertRule, among: Collection[str] | None = None) -> QuerySet[An
 
     Each has `of_run`, `of_workflow`, and the moment that it `began`, from which the threshold counts.
     """
-    found: QuerySet[Any]
-    if rule.condition == Condition.GATE_OPEN:
-        found = Gate.objects.filter(status=GateStatus.OPEN)
-        found = found.annotate(of_run=F("run_id"), of_workflow=F("workflow"), began=F("opened_at"))
-    else:
-        # A timed pause is as planned until its end.
-        began = Case(When(status=Status.PAUSED, wake_at__isnull=False, then="wake_at"), default="since")
-        found = Run.objects.filter(_runs(Condition(rule.condition)))
-        found = found.annotate(of_run=F("id"), of_workflow=F("route"), began=began)
-    if rule.workflow:
-        found = found.filter(of_workflow=rule.workflow)
-    return found if among is None else found.filter(of_run__in=among)
+    rows, holds = _watched(rule)
+    return rows.filter(holds) if among is None else rows.filter(holds, of_run__in=among)
+
+
+def still_in_spell(rule: AlertRule) -> Subquery:
+    """For a query of the rule's alerts: 1 where the alert's spell goes on, and otherwise null."""
+    rows, holds = _watched(rule)
+    answer = Case(When(holds & Q(began=OuterRef("since")), then=1))
+    return Subquery(rows.filter(id=OuterRef("subject")).values(answer=answer))
 
 
 def lack_of_workers(workflow: str) -> str:
@@ -40,6 +37,17 @@ def lack_of_workers(workflow: str) -> str:
         return "No worker is alive"
     waiting = Run.objects.filter(queued_at__isnull=False).exclude(route__in=served).values_list("route", flat=True)
     return next((f"No live worker can take {route}, which has runs queued" for route in waiting[:1]), "")
+
+
+def _watched(rule: AlertRule) -> tuple[QuerySet[Any], Q]:
+    scope = Q(of_workflow=rule.workflow) if rule.workflow else Q()
+    if rule.condition == Condition.GATE_OPEN:
+        gates = Gate.objects.annotate(of_run=F("run_id"), of_workflow=F("workflow"), began=F("opened_at"))
+        return gates, Q(status=GateStatus.OPEN) & scope
+    # A timed pause is as planned until its end.
+    began = Case(When(status=Status.PAUSED, wake_at__isnull=False, then="wake_at"), default="since")
+    runs = Run.objects.annotate(of_run=F("id"), of_workflow=F("route"), began=began)
+    return runs, _runs(Condition(rule.condition)) & scope
 
 
 def _runs(condition: Condition) -> Q:

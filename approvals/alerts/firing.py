@@ -1,4 +1,8 @@
-"""Raising and resolving a rule's alerts, a whole set in one statement."""
+"""Raising and resolving a rule's alerts, a whole set in one statement.
+
+Alerts and spells are matched by a look-up of one unique key a row, not by NOT EXISTS. Just after a backlog has fired,
+PostgreSQL's statistics still say that there are no alerts, and it would compare every alert with every run.
+"""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -6,7 +10,8 @@ from datetime import datetime
 from typing import Any
 
 from django.db import connection, transaction
-from django.db.models import Exists, F, OuterRef, QuerySet, Value
+from django.db.models import F, OuterRef, QuerySet, Subquery, Value
+from django.db.models.lookups import IsNull
 
 from holdshort.approvals.alerts import conditions
 from holdshort.approvals.alerts.models import Alert, AlertRule, AlertStatus
@@ -31,14 +36,14 @@ def unresolved(rule: AlertRule) -> QuerySet[Alert]:
 
 def unalerted(rule: AlertRule, among: Collection[str] | None = None) -> QuerySet[Any]:
     """The rule's spells that have no alert."""
-    return conditions.spells(rule, among).filter(~Exists(unresolved(rule).filter(subject=OuterRef("id"))))
+    alert = Subquery(unresolved(rule).filter(subject=OuterRef("id")).values("id"))
+    return conditions.spells(rule, among).filter(IsNull(alert, True))
 
 
 def over(rule: AlertRule, among: Collection[str] | None = None) -> QuerySet[Alert]:
     """The rule's alerts whose spell has ended. A run that is at its next gate is in another spell."""
-    lasting = conditions.spells(rule).filter(id=OuterRef("subject"), began=OuterRef("since"))
     alerts = unresolved(rule) if among is None else unresolved(rule).filter(run__in=among)
-    return alerts.filter(~Exists(lasting))
+    return alerts.filter(IsNull(conditions.still_in_spell(rule), True))
 
 
 def resolve(alerts: QuerySet[Alert]) -> None:

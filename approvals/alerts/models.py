@@ -88,7 +88,7 @@ class Alert(models.Model):
         indexes = [
             models.Index(fields=["status", "id"], name="alert_by_status"),
             models.Index(fields=["status", "rule_name"], name="alert_counts"),
-            models.Index(fields=["run"], name="alert_by_run"),
+            models.Index(fields=["run", "rule"], name="alert_by_run"),
         ]
 
     @property

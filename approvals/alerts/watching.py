@@ -76,7 +76,8 @@ class Watch:
             oldest = min(filter(None, (oldest, began)), default=None)
         if oldest and oldest + rule.after <= clock.now():
             waiting = firing.unalerted(rule).filter(began__gte=oldest)
-            oldest = waiting.aggregate(first=Min("began"))["first"]  # it may have ended, or been seen to by another
+            if moved is not None:  # it may have ended since, or been seen to by another watch
+                oldest = waiting.aggregate(first=Min("began"))["first"]
             if oldest and oldest + rule.after <= clock.now():
                 with firing.changing():
                     if _current(rule):

@@ -33,7 +33,7 @@ def describe(kind: ChannelKind, target: str) -> str:
 def attempt(channel: Channel, delivery: Delivery) -> str:
     """What went wrong, or nothing once the destination has taken the message."""
     outcome: queue.SimpleQueue[str] = queue.SimpleQueue()
-    link = (settings.HOLDSHORT_URL or "http://127.0.0.1:8000") + delivery.path
+    link = (getattr(settings, "HOLDSHORT_URL", "") or "http://127.0.0.1:8000") + delivery.path
 
     def send() -> None:
         try:
