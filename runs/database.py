@@ -158,7 +158,8 @@ _FIRST_DELAY = 0.05
 def explain(error: Exception) -> str:
     """The database's complaint in one line."""
     said = next(iter(str(error).strip().splitlines()), type(error).__name__)
-    return f"{said}; is the disk full?" if "disk I/O" in said else said
+    cramped = any(sign in said for sign in ("disk I/O", "disk is full", "could not extend file", "No space left"))
+    return f"{said}; is the disk full?" if cramped else said
 
 
 def guard_journal(vendor: str) -> list[str]:
