@@ -123,7 +123,7 @@ class OutsideCalls(Connection):
                     return skipped
                 try:
                     value = call.make()
-                except Exception as error:
+                except BaseException as error:
                     call.report(error=error)
                     raise
                 call.report(value)
@@ -141,7 +141,7 @@ class OutsideCalls(Connection):
                     return skipped
                 try:
                     value = await call.make()
-                except Exception as error:
+                except BaseException as error:
                     await _aside(functools.partial(call.report, error=error))
                     raise
                 await _aside(functools.partial(call.report, value))

@@ -23,12 +23,23 @@ class Hang:
     """No answer, so that the caller times out."""
 
 
+@dataclass(frozen=True)
+class CutOff:
+    """The model ran out of tokens in this message."""
+
+    message: Json
+
+
+class Dropped:
+    """The connection closes halfway through the answer."""
+
+
 def rate_limit(seconds: int) -> Fail:
     return Fail(429, "Slow down.", "rate_limit_exceeded", {"Retry-After": str(seconds)})
 
 
 # Text; an assistant message, such as one with `tool_calls`; a failure; or None for the usual answer.
-Reply = str | Json | Fail | Hang | None
+Reply = str | Json | Fail | Hang | CutOff | Dropped | None
 
 
 def digest(request: Json) -> str:
@@ -79,9 +90,12 @@ class _Handler(BaseHTTPRequestHandler):
         reply = self.server.model.reply_to(request) if known else Fail(404, f"No route {self.path}.")
         if isinstance(reply, Fail):
             self._send(reply.status, {"error": {"message": reply.message, "code": reply.code}}, reply.headers)
+        elif isinstance(reply, Dropped):
+            self._send(200, {}, {"Content-Length": "1000"})
         elif not isinstance(reply, Hang):
+            cut, reply = (True, reply.message) if isinstance(reply, CutOff) else (False, reply)
             message = {"role": "assistant", "content": None} | ({"content": reply} if isinstance(reply, str) else reply)
-            finish = "tool_calls" if message.get("tool_calls") else "stop"
+            finish = "length" if cut else "tool_calls" if message.get("tool_calls") else "stop"
             completion = {
                 "id": "scripted",
                 "object": "chat.completion",

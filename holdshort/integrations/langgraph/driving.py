@@ -6,6 +6,7 @@ LangGraph runs nodes on threads of its own, in any order, so numbered durable ca
 import re
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Unpack, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -23,7 +24,7 @@ from holdshort.runs.sdk import context as place
 from holdshort.runs.sdk import options
 from holdshort.runs.sdk.decorators import WorkflowOptions
 from holdshort.runs.sdk.definitions import Action, Permit, Step, Workflow
-from holdshort.runs.values import Json, dumps, printable, same
+from holdshort.runs.values import Json, dumps, encode, fingerprint, printable, same
 from holdshort.runs.vocabulary import Verdict
 
 CARRY_OUT = "approved_calls"
@@ -165,12 +166,13 @@ def _superstep(thread: Any, given: Any = None, resuming: bool = False) -> Any:
 
 def _carry_out(thread: Thread, approved: list[Json], command: Command[Any] | None) -> Moved | str:
     """Resume as an action, so that these calls are never repeated silently. Text says why they were not made now."""
+    since = fingerprint([thread.path, encode(command and command.resume)])
 
     def approved_calls(calls: Any) -> Any:
         """Resumes a LangGraph graph, until it has made the calls that were approved."""
         if not same(calls, approved):
             raise hs.NotDone("These calls are not those approved. Retry from their approval, and edit them there.")
-        return thread.move(command, resuming=True, through_tools=True)
+        return {"since": since, **thread.move(command, resuming=True, through_tools=True)}
 
     title = titles.literal(printable(f"Call {', '.join(call['name'] for call in approved)}", 200))
     action: Action[..., Any] = Action(
@@ -186,7 +188,7 @@ def _carry_out(thread: Thread, approved: list[Json], command: Command[Any] | Non
         permitted=True,
     )
     match action(approved):
-        case {"since": since, "checkpoint": _} as moved if since == thread.at:
+        case {"since": str(made_since), "checkpoint": _} as moved if made_since == since:
             return cast(Moved, moved)
         case {"tool_results": results}:  # from a path that a retry has set aside
             return " ".join(["This call was made earlier, and was not repeated. Results:", *results])
@@ -205,8 +207,8 @@ def _told(call: Call, outcome: dict[str, Json] | str, instead: str) -> Json:
 def _ask(value: Json, schema: Json) -> Any:
     """A skipped question is answered with None."""
     answer: Any = Any
-    if isinstance(schema, dict):
-        wanted = foreign_schemas.tamed(schema)
+    with suppress(Invalid):  # then only the graph checks the answer
+        wanted = foreign_schemas.tamed(schema or {})
         answer = Annotated[Any, WithJsonSchema(wanted), AfterValidator(lambda given: fit(given, wanted, field=""))]
     said = hs.ask(value if isinstance(value, str) and value.strip() else dumps(value), answer)
     return None if isinstance(said, hs.Skipped) else said

@@ -16,7 +16,7 @@ from pydantic_core import to_jsonable_python
 import holdshort as hs
 from holdshort.integrations.langgraph.checkpointer import JournalSaver
 from holdshort.runs.sdk import context
-from holdshort.runs.values import Json, brief
+from holdshort.runs.values import Json, brief, fingerprint
 
 Compiled = Pregel[Any, Any, Any, Any]
 
@@ -34,7 +34,6 @@ class Moved(TypedDict):
     tool_results: NotRequired[list[str]]
     output: NotRequired[str]  # its name in the checkpointer
     supersteps: int
-    since: str | None  # the checkpoint that it went on from
     checkpoint: str
 
 
@@ -43,74 +42,65 @@ class Thread:
         self._graph, self._config, self._context, self._use_async = graph, config, given, use_async
         own = graph.checkpointer
         self.saver = JournalSaver(serde=own.serde if isinstance(own, BaseCheckpointSaver) else None)
-        self.at: str | None = None
-        self.supersteps = 0  # since it was last resumed, which is what LangGraph's recursion limit counts
+        self.path = ""  # a digest of all that has led here, which tells it from a path that a retry set aside
+        self._supersteps = 0  # since it was last resumed, which is what LangGraph's recursion limit counts
 
     def take(self, moved: Moved) -> None:
         self.saver.restore(moved["checkpoint"])
-        self.at, self.supersteps = self.saver.latest(), moved["supersteps"]
+        self.path, self._supersteps = fingerprint([self.path, moved["checkpoint"]]), moved["supersteps"]
 
     def move(self, given: Any, *, resuming: bool = False, through_tools: bool = False) -> Moved:
         """Inside a step. With `through_tools`, go on until the model's latest tool calls have been answered."""
         saver, usage = self.saver.branch(), UsageMetadataCallbackHandler()
         graph = self._graph.copy({"checkpointer": saver, "interrupt_before_nodes": [], "interrupt_after_nodes": []})
-        config = merge_configs({"configurable": {"thread_id": _run_id()}}, self._config)
-        moved = Moved(wrote={}, next=[], supersteps=0 if resuming else self.supersteps, since=self.at, checkpoint="")
+        config = merge_configs({"configurable": {"thread_id": _run_id()}}, self._config, {"callbacks": [usage]})
+        taken = 0 if resuming else self._supersteps
         wrote: dict[str, list[Any]] = {}
         try:
             while True:
-                before = saver.latest()
-                output = self._superstep(
-                    graph, merge_configs(config, {"callbacks": [usage]}), given, moved, wrote, resuming
-                )
-                state = graph.get_state(config)
-                moved["next"] = [task.name for task in state.tasks if task.result is None or task.interrupts]
-                if state.interrupts or not state.tasks or saver.latest() == before:
-                    break
-                if not (through_tools and _unanswered(state)) or self._stops(list(wrote), moved["next"]):
+                before, ran = saver.latest(), self._superstep(graph, config, given, taken, resuming=resuming)
+                for node, update in ran:
+                    wrote.setdefault(node, []).append(update)
+                state, taken = graph.get_state(config), taken + bool(self.path)
+                coming = [task.name for task in state.tasks if task.result is None or task.interrupts]
+                # With no interrupt and no progress, it is a subgraph that has met a breakpoint.
+                stopped = saver.latest() == before or self._stops([node for node, _ in ran], coming)
+                if state.interrupts or not state.tasks or stopped or not (through_tools and _unanswered(state)):
                     break
                 given, resuming = None, False
         finally:
             if usage.usage_metadata:
                 hs.report(tokens=sum(used["total_tokens"] for used in usage.usage_metadata.values()))
+
+        shown = brief({node: _legible(each[0] if len(each) == 1 else each) for node, each in wrote.items()})
+        moved = Moved(wrote=shown, next=coming, supersteps=taken, checkpoint="")
         if state.interrupts:
             asked = ({"id": one.id, "value": one.value, "schema": one.response_schema} for one in state.interrupts)
             moved["interrupts"] = [_jsonable(one) for one in asked]
-        elif not state.tasks:
-            moved["output"] = saver.keep(output)
-        elif saver.latest() == before or self._stops(list(wrote), moved["next"]):  # no progress: a subgraph's own
+        elif not state.tasks:  # so this runs nothing, and only reads the output
+            moved["output"] = saver.keep(graph.invoke(None, config, context=self._context))
+        elif stopped:
             moved["breakpoint"] = _jsonable([{"name": c["name"], "args": c["args"]} for c in _unanswered(state)])
         if through_tools:
             moved["tool_results"] = [f"{m.name}: {m.text}" for m in _messages(wrote) if isinstance(m, ToolMessage)]
-        moved["wrote"] = brief({node: _legible(all[0] if len(all) == 1 else all) for node, all in wrote.items()})
         moved["checkpoint"] = saver.drain()
         return moved
 
     def _superstep(
-        self,
-        graph: Compiled,
-        config: RunnableConfig,
-        given: Any,
-        moved: Moved,
-        wrote: dict[str, list[Any]],
-        resuming: bool,
-    ) -> Any:
-        limit = config.get("recursion_limit") or (graph.config or {}).get("recursion_limit") or _DEFAULT_LIMIT
-        if moved["supersteps"] >= limit:
+        self, graph: Compiled, config: RunnableConfig, given: Any, taken: int, *, resuming: bool
+    ) -> list[tuple[str, Any]]:
+        """Each node that finished, with its update."""
+        limit = self._config.get("recursion_limit") or (graph.config or {}).get("recursion_limit") or _DEFAULT_LIMIT
+        if taken >= limit:
             raise GraphRecursionError(f"The graph has not ended in {limit} supersteps, which is its recursion_limit.")
-        config["recursion_limit"] = limit - moved["supersteps"]
-        if given is None and not resuming:
+        config = config | {"recursion_limit": limit - taken}
+        if self.path and not resuming:
             # Otherwise a subgraph that remembers earlier visits would take this one for a resume, and drop its input.
             config["configurable"] = config["configurable"] | {_RESUMING: False}
-        moved["supersteps"] += self.at is not None
-        how: dict[str, Any] = {"interrupt_before" if self.at is None else "interrupt_after": "*"}
-        how |= {"stream_mode": ["updates", "values"], "durability": "sync", "context": self._context}
-        parts = _awaited(graph, given, config, how) if self._use_async else list(graph.stream(given, config, **how))
-        for mode, part in parts:
-            for node, update in part.items() if mode == "updates" else ():
-                if not node.startswith("__"):
-                    wrote.setdefault(node, []).append(update)
-        return next((part for mode, part in reversed(parts) if mode == "values"), None)
+        how: dict[str, Any] = {"interrupt_after" if self.path else "interrupt_before": "*"}
+        how |= {"stream_mode": "updates", "durability": "sync", "context": self._context}
+        parts = _awaited(graph, given, config, how) if self._use_async else graph.stream(given, config, **how)
+        return [(node, update) for part in parts for node, update in part.items() if not node.startswith("__")]
 
     def _stops(self, ran: list[str], coming: list[str]) -> bool:
         after, before = self._graph.interrupt_after_nodes, self._graph.interrupt_before_nodes

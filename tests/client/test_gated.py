@@ -1,0 +1,164 @@
+"""`@client.gated` and the curl example, against a real server."""
+
+import asyncio
+import datetime
+import inspect
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+from typing import Annotated
+
+import pytest
+from pydantic import AfterValidator, BaseModel
+
+import holdshort as hs
+from tests.cli.cast import served
+from tests.support.deployment import ROOT
+from tests.support.waiting import until
+
+
+class Address(BaseModel):
+    city: str
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with served(tmp_path_factory.mktemp("gated")) as deployment:
+        yield deployment
+
+
+@pytest.fixture
+def bot(server):
+    with hs.Client(server.url, server.tokens["bot"]) as client:
+        yield client
+
+
+@pytest.fixture
+def ada(server):
+    with hs.Client(server.url, server.tokens["ada"]) as client:
+        yield client
+
+
+@pytest.fixture
+def aside(ada):
+    with ThreadPoolExecutor() as pool:
+        yield pool.submit
+        for gate in ada.gates(status="open"):  # or a failed test would wait for ever
+            ada.abort(gate.run, "The test is over.")
+
+
+def asked(ada):
+    [gate] = until(lambda: ada.gates(status="open"))
+    return gate
+
+
+def test_a_tool_waits_through_a_restart_and_runs_once_with_the_edit_in_its_own_types(server, bot, ada, aside):
+    made = []
+
+    @bot.gated(category="payment", ignore="ctx")
+    def refund(ctx: object, amount: Decimal, to: Address, on: datetime.date = datetime.date(2030, 1, 1)) -> Address:
+        """Pay it back."""
+        made.append((ctx, amount, to, on))
+        return to
+
+    assert (refund.__doc__, list(inspect.signature(refund).parameters)) == (
+        "Pay it back.",
+        ["ctx", "amount", "to", "on"],
+    )
+    result = aside(refund, sys, Decimal("480.10"), Address(city="Oslo"))
+    gate = asked(ada)
+    assert (gate.category, gate.arguments) == (
+        "payment",
+        {"amount": "480.10", "to": {"city": "Oslo"}, "on": "2030-01-01"},
+    )
+    server.server.kill()
+    server.serve()
+    assert made == []
+    ada.decide(gate.id, "edit", "too much", arguments={"amount": 0.1, "to": {"city": "Bern"}, "on": "2030-02-03"})
+    assert result.result(60) == Address(city="Bern")
+    assert made == [(sys, Decimal("0.1"), Address(city="Bern"), datetime.date(2030, 2, 3))]
+    assert (ada.run(gate.run).status, ada.run(gate.run).output) == ("completed", {"city": "Bern"})
+
+
+def test_skip_abort_and_failure(bot, ada, aside):
+    @bot.gated
+    def divide(by: int) -> float:
+        return 1 / by
+
+    with pytest.raises(hs.InvalidArguments, match="by: must be a whole number"):
+        divide("nothing")
+    result = aside(divide, 0)
+    ada.decide(asked(ada).id, "skip", "not by zero")
+    assert result.result(60) == hs.Skipped("not by zero", "ada")
+
+    result = aside(divide, 0)
+    ada.pause((gate := asked(ada)).run, "wait a moment")
+    ada.decide(gate.id, "approve")
+    ada.abort(gate.run, "stop everything")
+    assert (type(result.exception(60)), str(result.exception())) == (hs.Aborted, "ada aborted the run: stop everything")
+
+    result = aside(divide, 0)
+    ada.decide((gate := asked(ada)).id, "approve")
+    assert type(result.exception(60)) is ZeroDivisionError
+    assert ada.run(gate.run).error["type"] == "ZeroDivisionError"
+
+
+def test_an_edit_that_a_validator_changes_is_asked_about_again_and_any_result_comes_back(bot, ada, aside):
+    @bot.gated()
+    def greet(name: Annotated[str, AfterValidator(str.upper)]) -> object:
+        return name, sys
+
+    result = aside(greet, "al")
+    ada.decide(asked(ada).id, "edit", "wrong one", arguments={"name": "bo"})
+    gate = asked(ada)
+    assert gate.arguments == {"name": "BO"}
+    ada.decide(gate.id, "approve")
+    assert result.result(60) == ("BO", sys)
+    assert ada.run(gate.run).status == "completed"
+
+
+def test_async_tools_wait_side_by_side_and_one_that_is_cancelled_leaves_the_inbox(bot, ada):
+    @bot.gated()
+    async def double(number: int) -> int:
+        return number * 2
+
+    async def agent():
+        *tasks, cancelled = [asyncio.create_task(double(number)) for number in range(9)]
+        await asyncio.to_thread(until, lambda: len(ada.gates(status="open")) == 9)
+        cancelled.cancel()
+        await asyncio.wait([cancelled])
+        gates = ada.gates(status="open")
+        assert len(gates) == 8
+        ada.decide_many(gates, "approve")
+        return await asyncio.gather(*tasks)
+
+    assert inspect.iscoroutinefunction(double)
+    assert asyncio.run(agent()) == [0, 2, 4, 6, 8, 10, 12, 14]
+
+
+def test_a_gated_tool_needs_no_django(server, ada, aside):
+    code = """
+import sys, holdshort as hs
+print(hs.Client().gated(lambda word: word * 2, name="echo")("ab"), {"django", "celery"} & sys.modules.keys())
+"""
+    env = os.environ | {"HOLDSHORT_URL": server.url, "HOLDSHORT_TOKEN": server.tokens["bot"]}
+    printed = aside(subprocess.check_output, [sys.executable, "-c", code], env=env, text=True, timeout=60)
+    ada.decide(asked(ada).id, "approve")
+    assert printed.result() == "abab set()\n"
+
+
+def test_the_curl_example_deletes_only_the_approved_file(server, ada, aside, tmp_path):
+    wanted, other = tmp_path / 'the "draft".txt', tmp_path / "other $(file).txt"
+    wanted.touch()
+    other.touch()
+    env = os.environ | {"HOLDSHORT_URL": server.url, "HOLDSHORT_TOKEN": server.tokens["bot"], "no_proxy": "127.0.0.1"}
+    script = ["sh", ROOT / "examples/agents/with_curl.sh", wanted]
+
+    status = aside(subprocess.call, script, env=env, timeout=60)
+    ada.decide(asked(ada).id, "skip", "keep it")
+    assert status.result() == 1
+    status = aside(subprocess.call, script, env=env, timeout=60)
+    ada.decide((gate := asked(ada)).id, "edit", "the other", arguments={"file": str(other)})
+    assert (status.result(), wanted.exists(), other.exists(), ada.run(gate.run).output) == (0, True, False, "deleted")
