@@ -1,8 +1,8 @@
 """Schemas that no worker of ours made. Checking an edit against one must fetch nothing, and end soon."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
-from jsonschema import Draft202012Validator, SchemaError
+from jsonschema import Draft202012Validator, FormatChecker, SchemaError
 
 from holdshort.runs.refusals import Invalid, TooLarge
 from holdshort.runs.schemas import KEYS, Schema, linear_pattern, resolve
@@ -12,6 +12,7 @@ MAX_CHARACTERS = 100_000
 MAX_PARTS = 1000  # with its references written out
 MAX_DEPTH = 20
 MAX_PATTERNS = 20
+MAX_CHECKS = 200_000  # of one value against one part
 
 _ONE = ("additionalProperties", "contains", "else", "if", "items", "not", "propertyNames", "then", KEYS)
 _LISTED = ("allOf", "anyOf", "oneOf", "prefixItems")
@@ -40,6 +41,27 @@ def tamed(schema: Schema) -> Schema:
     written: Schema = _Writer(schema).write(schema, (), 0)
     _require_schema(written)  # a reference may have led to something that is no schema
     return written
+
+
+def require_affordable(schema: Schema, arguments: Mapping[str, Json]) -> None:
+    """Each value may be held against every branch and choice of a tamed schema, so those two counts multiply."""
+    choices = 1.0
+    for part in _within(schema):
+        if isinstance(part, dict):
+            listed = (part.get(keyword) for keyword in ("allOf", "anyOf", "oneOf", "dependentSchemas"))
+            choices += sum(len(branches) for branches in listed if isinstance(branches, list | dict))
+            choices += len(part.keys() & {"contains", "else", "if", "not", "then", "propertyNames", KEYS})
+            choices += len(part["enum"]) / 20 if isinstance(part.get("enum"), list) else 0
+    values = sum(1 + (len(part) / 1000 if isinstance(part, str) else 0) for part in _within(dict(arguments)))
+    if choices * values > MAX_CHECKS:
+        raise TooLarge("would take too long to check these arguments against. Simplify it, or omit it.", field="schema")
+
+
+def _within(value: Json) -> Iterator[Json]:
+    waiting = [value]
+    while waiting:
+        yield (part := waiting.pop())
+        waiting += part.values() if isinstance(part, dict) else part if isinstance(part, list) else ()
 
 
 class _Writer:
@@ -97,7 +119,7 @@ def _require_size(characters: int) -> None:
 
 def _require_schema(schema: Json) -> None:
     try:
-        Draft202012Validator.check_schema(schema, format_checker=None)
+        Draft202012Validator.check_schema(schema, format_checker=FormatChecker(formats=()))
     except SchemaError as error:
         said = printable(f"at {error.json_path}, {error.message}", 300)
         raise Invalid(f"is not a JSON Schema (draft 2020-12): {said}.", field="schema") from None

@@ -70,10 +70,12 @@ def clearance(gate: Gate) -> Clearance | None:
     """None for a gate of an ordinary run."""
     if not gate.context.get("outside"):
         return None
+    if gate.is_open:  # the usual case, asked by every waiting agent, needs no look at the run
+        return Clearance.WAIT
     status = gate.run.status
     if status == Status.ABORTED:
         return Clearance.ABORT
-    if gate.is_open or status == Status.PAUSED:
+    if status == Status.PAUSED:
         return Clearance.WAIT
     if gate.status not in _GRANTED:
         return Clearance.SKIP
@@ -133,6 +135,7 @@ def _checked(request: Request) -> p.GateOpened:
         schema = foreign_schemas.inferred(plain(arguments))
     else:
         schema = foreign_schemas.tamed(plain(storable(request.schema, "schema")))
+        foreign_schemas.require_affordable(schema, request.arguments)
         arguments = storable(fit(dict(request.arguments), schema, field="arguments"), "arguments")
     # What the agent says is kept under one key, because the others steer deadlines and the page.
     context = {

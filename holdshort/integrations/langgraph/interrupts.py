@@ -96,4 +96,5 @@ def _in_inbox(asked: Json) -> Call | None:
             allowed = tuple(word for permission, word in _INBOX.items() if config.get(permission))
             description = str(asked.get("description") or "")
             return Call(name=name, arguments=arguments, allowed=allowed, description=description, inbox=True)
-    return None
+        case _:
+            return None

@@ -176,6 +176,8 @@ def test_a_bad_schema_is_refused_and_fetches_nothing(bot, ada):
             refused = bot.post("/gates", **REFUND, schema=schema)
             assert (refused.status_code in (413, 422), refused.json()["field"]) == (True, "schema"), refused.content
         assert remote.posts == []
+    laborious = {"properties": {"lines": {"items": {"allOf": [{"type": "number"}] * 100}}}}
+    assert bot.post("/gates", action="sum", arguments={"lines": [1] * 5000}, schema=laborious).status_code == 413
     assert ada.items("/runs") == []
 
 
@@ -192,3 +194,24 @@ def test_a_schema_checks_edits_even_with_a_pattern_that_would_never_end(bot, ada
     assert decide(ada, gate, "edit", arguments={"order": "A" * 100 + "!"}).status_code == 422
     assert decide(ada, gate, "edit", arguments={"amount": 501}).status_code == 422
     assert decide(ada, gate, "edit", arguments={"note": "a" * 100 + "!", "tree": [[[]]]}).status_code == 200
+
+
+@sqlite
+def test_the_console_shows_its_gates_and_runs_whatever_their_schemas(holdshort, bot, visitor):
+    holdshort.add_policy(effect="allow", match={"action": "note"})
+    odd = {
+        "order": True,
+        "amount": {"type": ["number", "null"], "enum": [480, None]},
+        "no": False,
+        "l": {"items": True},
+    }
+    gates = [ask(bot, schema=schema, context="<b>") for schema in (None, {}, {"properties": odd})]
+    operator = visitor()
+    for gate in [*gates, ask(bot, action="note", id="été:1")]:
+        assert gate["title"] in operator.read(f"/gates/{gate['id']}/")
+        assert "outside:bot" in operator.read(f"/runs/{gate['run']}/")
+    assert "Waits for its agent" in operator.read("/runs/été:1/")
+
+    operator.decide(holdshort.run(gates[0]["run"]).gate, "edit", {"arguments.amount": "120.50"}, reason="too much")
+    assert look(bot, gates[0])["arguments"] == {"order": "A7", "amount": 120.5}
+    assert "too much" in operator.read("/audit/")
