@@ -51,7 +51,8 @@ def serve(
     """Until a signal. `ready` is called once workflows can be started, just before requests are answered."""
     if apps and not config.embedded:
         raise SetupError("In a cluster the server runs no workflows. Give --app to `holdshort worker` instead.")
-    settings.HOLDSHORT_URL = settings.HOLDSHORT_URL or address(listener)  # for links in notifications
+    # Links in notifications need an address, also when none is set.
+    settings.HOLDSHORT_URL = config.url or address(listener)  # type: ignore[misc]
     workflows, signals = loading.load(apps), Signals()
     crew = Crew(config, apps, workflows, concurrency=concurrency).start() if workflows else None
     sender = None if config.embedded else broker.Sender(config.redis_url).start()

@@ -23,7 +23,7 @@ class Picker:
     def __init__(self, worker: Worker, *, after: timedelta = timedelta()) -> None:
         self._worker, self._after = worker, after
         self._picked: set[str] = set()
-        self._todo: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._todo: queue.Queue[str] = queue.Queue()
         self._threads = 0
         self.loop = sweeper.Loop("picker", [self._pick])
 

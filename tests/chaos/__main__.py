@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import sys
 import tempfile
 from collections import Counter
@@ -24,10 +25,24 @@ _count = click.IntRange(1)
 @click.option("--limit-seconds", type=_count, default=Options.limit_seconds, show_default=True, help="Then it stops.")
 @click.option("--keep", is_flag=True, help="Keep the logs and the evidence, even if nothing is wrong.")
 def main(keep, **chosen):
-    """Run a private cluster under faults, and judge it by a ledger of its side effects."""
+    """Run a private cluster under faults, and judge it by a ledger of its side effects.
+
+    The first Ctrl-C ends the faults, and judges what there is.
+    """
     options, folder = Options(**chosen), Path(tempfile.mkdtemp(prefix="holdshort-chaos-"))
     end = "\r" if sys.stderr.isatty() else "\n"
-    result = storm(options, folder, progress=lambda text: print(text, end=end, file=sys.stderr, flush=True))
+    interrupted = []
+
+    def interrupt(number, _):
+        interrupted.append(number)
+        signal.signal(number, signal.default_int_handler)
+
+    def progress(text):
+        print(text, end=end, file=sys.stderr, flush=True)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, interrupt)
+    result = storm(options, folder, progress=progress, enough=lambda: interrupted)
     notes, tally = result.evidence.notes, result.verdict.tally
 
     def show(title, counts):
@@ -50,7 +65,7 @@ def main(keep, **chosen):
         show("Unexpected answers", dict(result.surprises.most_common(10)))
     cut_short = len(notes.started) < options.runs or result.faults.total() < options.faults
     if cut_short:
-        print(f"\nIt was cut short after {options.limit_seconds:g} s.")
+        print(f"\nIt was cut short of {options.runs:,} runs and {options.faults} faults.")
 
     failed = cut_short or bool(result.surprises) or not result.verdict.clean
     if failed or keep:

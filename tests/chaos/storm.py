@@ -42,7 +42,7 @@ class Result:
     seconds: float
 
 
-def storm(options, directory, *, progress=lambda text: None):
+def storm(options, directory, *, progress=lambda text: None, enough=lambda: False):
     book = Path(directory) / "ledger"
     apps = ["tests.chaos.flows", *([] if options.fencing else ["tests.chaos.unfenced"])]
     env = {ledger.VARIABLE: book, "HOLDSHORT_LEASE_SECONDS": LEASE}
@@ -61,7 +61,7 @@ def storm(options, directory, *, progress=lambda text: None):
         with Shift(desk, options.seed) as shift:
             # Runs keep coming until the last fault, and faults until the last run has started.
             while shift.begun < options.runs or faults.count.total() < options.faults:
-                if time.monotonic() - began > options.limit_seconds:
+                if enough() or time.monotonic() - began > options.limit_seconds:
                     break
                 faults.strike()
                 # On a slow machine, faults that never let up would leave no work to strike at.
@@ -85,7 +85,7 @@ class Shift:
 
     def __init__(self, desk, seed):
         self._desk, self._seed, self._lock = desk, seed, threading.Lock()
-        self._turns = queue.SimpleQueue()
+        self._turns = queue.Queue()  # on Python 3.11, a SimpleQueue can wait past its time-out for ever
         self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(OPERATORS)]
         self.begun = self.ended = 0
         self.closing = self._over = False

@@ -70,7 +70,7 @@ def test_runs_start_are_decided_and_finish_whatever_happens_to_redis(stage, worl
 
 
 @cluster
-def test_a_worker_keeps_its_results_while_postgres_is_down_for_longer_than_a_lease(stage, world):
+def test_a_worker_keeps_its_results_while_postgres_is_down(stage, world):
     worker = stage.worker()
     thinking, paying = stage.start("thinking"), stage.start("paying", hang="after")
     stage.decide(paying)

@@ -128,7 +128,7 @@ def test_a_run_of_a_workflow_that_no_live_worker_has_waits_for_one(stage, world)
 
 def test_a_workflows_concurrency_caps_the_runs_that_execute_and_not_those_that_wait(stage, world):
     for _ in range(1 if stage.embedded else 2):
-        stage.worker()
+        stage.worker(HOLDSHORT_SLICE_SECONDS=600)
     runs = [stage.start("limited") for _ in range(5)]
 
     def thinking():
