@@ -105,6 +105,8 @@ def _edit(request: Request, gate: Gate) -> dict[str, Any]:
 
 
 def _editor(gate: Gate) -> typed.Editor | None:
+    if Verdict.EDIT not in kinds.verdicts(gate):
+        return None
     if kinds.edits(gate) == "arguments":
         return typed.editor(gate.schema, gate.arguments, name="arguments")
     if kinds.edits(gate) is None:

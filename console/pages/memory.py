@@ -63,16 +63,18 @@ def lineage(request: Request, id: str, entry: str) -> Screen:
             "readers": found.readers[-50:],
             "reader_count": len(found.readers),
             "earlier": [shown(run.id, memory) for memory in found.earlier[:20]],
-            "correct_at": _where_to_correct(history, found),
+            "correct_at": _where_to_correct(history, found, number(request.GET, "read_by")),
         }
     return Screen("runs/lineage.html", context, watches=[run.id], personal=False)
 
 
-def _where_to_correct(history: History, found: inspecting.Lineage) -> int | None:
-    """The step to retry from so that all who read the entry see a correction."""
+def _where_to_correct(history: History, found: inspecting.Lineage, read_by: int | None) -> int | None:
+    """The step to retry from: the reader that the operator came from, or else the first, so that all see the change."""
     if found.memory.kind not in (MemoryKind.FACT, MemoryKind.INSTRUCTION) or found.memory.set_aside:
         return None
-    readers = (step.number for step in found.readers if not step.set_aside_by)
+    readers = [step.number for step in found.readers if not step.set_aside_by]
+    if read_by in readers:
+        return read_by
     return min(readers, default=min(found.memory.checkpoint + 1, history.next_step))
 
 

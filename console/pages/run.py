@@ -125,7 +125,7 @@ def _about_step(history: History, step: Step) -> dict[str, Any]:
             for place, attempt in list(enumerate(step.attempts, start=1))[-5:]
         ],
         "report": last and last.body.report,
-        "reads": [shown(history.run, memory) for memory in reads[:_MOST]],
+        "reads": [shown(history.run, memory) | {"read_by": step.number, "recent": True} for memory in reads[:_MOST]],
         "writes": [shown(history.run, memory) for memory in writes[:_MOST]],
         "unlisted": max(len(reads) - _MOST, 0) + max(len(writes) - _MOST, 0),
         "versions": [other for other in others if other is not step][-_MOST:],

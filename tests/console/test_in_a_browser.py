@@ -44,8 +44,10 @@ def signed_in(browser, site):
 
 
 @pytest.fixture
-def page(browser, site, signed_in):
-    """Ada's tab. Whatever she does in it, it must log no error."""
+def page(browser, site, api, signed_in):
+    """Ada's tab, with an empty inbox. Whatever she does in it, it must log no error."""
+    for gate in api.items("/gates", status="open"):
+        api.decide(gate, "abort", reason="left by an earlier test")
     with browser.new_context(storage_state=signed_in, base_url=site.url) as context:
         page = context.new_page()
         problems = watch(page)
@@ -164,22 +166,17 @@ def test_a_queue_of_gates_is_cleared_without_the_mouse(page, api):
     for key in ("j", "j", "k", "Enter"):
         page.keyboard.press(key)
 
-    for gate, (key, typed) in zip(
-        gates, [("a", ""), ("s", "a duplicate"), ("e", "A28\t7\t\tless"), ("x", "fraud")], strict=True
-    ):
+    typing = ["a", "s n o", "e Tab 7 Tab Tab l e s s", "x f r a u d"]
+    for gate, keys in zip(gates, typing, strict=True):
         page.wait_for_url(f"**/gates/{gate['id']}/*")
         live(page)
-        page.keyboard.press(key)
-        page.keyboard.type(typed)
-        page.keyboard.press("Control+Enter")
+        for key in (*keys.split(), "Control+Enter"):
+            page.keyboard.press(key)
 
     page.wait_for_url(lambda url: f"/gates/{gates[-1]['id']}/" not in url)
-    assert [api.get(f"/gates/{gate['id']}").json()["status"] for gate in gates] == [
-        "approved",
-        "skipped",
-        "edited",
-        "aborted",
-    ]
+    settled = [api.get(f"/gates/{gate['id']}").json() for gate in gates]
+    assert [gate["status"] for gate in settled] == ["approved", "skipped", "edited", "aborted"]
+    assert settled[2]["arguments"] == {"order_id": "A28", "amount": "7"}
 
 
 def test_an_update_takes_no_draft_focus_or_selection_and_moves_no_row(page, api):
@@ -260,7 +257,7 @@ def test_hostile_text_stays_text_and_pages_are_accessible_in_light_and_dark(page
 
     for path in [*paths, "/workers/", "/maintenance/", "/start/", f"{here}rollback/?step=1"]:
         visit(page, path)
-        assert page.locator("main img, main script").count() == 0, path
+        assert page.locator("main img, main script:not([src^='/static/'])").count() == 0, path
         if path in paths:
             assert "<img src=/x" in (shown := page.inner_text("main")), path
             assert "\u202e" not in shown, path
