@@ -165,18 +165,21 @@ def explain(error: Exception) -> str:
 def guard_journal(vendor: str) -> list[str]:
     """The triggers that keep entries as they are. A migration that rebuilds the table must add them again."""
     refusal = "'The journal is append-only'"
+    kept = "NOT EXISTS (SELECT 1 FROM runs_pruned WHERE id = OLD.run)"
     if vendor == "sqlite":
         refuse = f"BEGIN SELECT RAISE(ABORT, {refusal}); END"
         taken = "SELECT 1 FROM runs_entry WHERE id = NEW.id OR (run = NEW.run AND seq = NEW.seq)"
         return [
             f"CREATE TRIGGER entry_no_update BEFORE UPDATE ON runs_entry {refuse}",
-            f"CREATE TRIGGER entry_no_delete BEFORE DELETE ON runs_entry {refuse}",
+            f"CREATE TRIGGER entry_no_delete BEFORE DELETE ON runs_entry WHEN {kept} {refuse}",
             # INSERT OR REPLACE deletes without firing delete triggers.
             f"CREATE TRIGGER entry_no_replace BEFORE INSERT ON runs_entry WHEN EXISTS ({taken}) {refuse}",
         ]
     return [
-        "CREATE FUNCTION runs_entry_refuse() RETURNS trigger LANGUAGE plpgsql AS "
-        f"$$ BEGIN RAISE EXCEPTION {refusal} USING ERRCODE = 'integrity_constraint_violation'; END $$",
-        "CREATE TRIGGER entry_no_change BEFORE UPDATE OR DELETE OR TRUNCATE ON runs_entry "
+        "CREATE FUNCTION runs_entry_refuse() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$ BEGIN "
+        f"IF TG_OP <> 'DELETE' OR {kept} THEN "
+        f"RAISE EXCEPTION {refusal} USING ERRCODE = 'integrity_constraint_violation'; END IF; RETURN OLD; END $$",
+        "CREATE TRIGGER entry_no_change BEFORE UPDATE OR TRUNCATE ON runs_entry "
         "FOR EACH STATEMENT EXECUTE FUNCTION runs_entry_refuse()",
+        "CREATE TRIGGER entry_no_delete BEFORE DELETE ON runs_entry FOR EACH ROW EXECUTE FUNCTION runs_entry_refuse()",
     ]

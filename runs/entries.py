@@ -69,10 +69,14 @@ def first_broken(entries: Iterable[Entry]) -> Entry | None:
     """The first entry of a journal that does not follow from those before it."""
     previous = ""
     for seq, entry in enumerate(entries, start=1):
-        if entry.seq != seq or entry.hash != _digest(previous, entry):
+        if entry.seq != seq or not follows(previous, entry):
             return entry
         previous = entry.hash
     return None
+
+
+def follows(previous: str, entry: Entry) -> bool:
+    return entry.hash == _digest(previous, entry)
 
 
 def _digest(previous: str, entry: Entry) -> str:

@@ -2,17 +2,21 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from holdshort.runs import journal
+from holdshort.runs.entries import Entry
 from holdshort.runs.fold.history import History, fold
 from holdshort.runs.models import Run
 
 MAX_RUNS = 200
 MAX_BYTES = 128 * 2**20
 _BYTES_AN_ENTRY = 2000  # roughly what the fold holds for one, besides its payload
+
+Lens = Callable[[Entry], Entry]
+"""Changes what each entry shows, as masking does."""
 
 
 @dataclass
@@ -22,36 +26,38 @@ class _Kept:
     size: int = 0
 
 
-_kept: OrderedDict[str, _Kept] = OrderedDict()
+_kept: OrderedDict[tuple[str, object], _Kept] = OrderedDict()
 _lock = threading.Lock()
 
 
 @contextmanager
-def reading(run: Run) -> Iterator[History]:
+def reading(run: Run, *, through: Lens | None = None) -> Iterator[History]:
     """The run's history, at least as new as its row. It is shared: change nothing, and be done with it on leaving."""
     with _lock:
-        kept = _kept.setdefault(run.id, _Kept())
-        _kept.move_to_end(run.id)
+        kept = _kept.setdefault((run.id, through), _Kept())
+        _kept.move_to_end((run.id, through))
         while len(_kept) > MAX_RUNS or (len(_kept) > 1 and sum(each.size for each in _kept.values()) > MAX_BYTES):
             _kept.popitem(last=False)
     with kept.lock:
         history, kept.history = kept.history, None  # so that an error halfway leaves nothing behind
         if history is None or history.hash != run.hash:
-            history = _caught_up(run, history, kept)
+            history = _caught_up(run, history, kept, through)
         kept.history = history
         yield history
 
 
-def _caught_up(run: Run, history: History | None, kept: _Kept) -> History:
+def _caught_up(run: Run, history: History | None, kept: _Kept, through: Lens | None) -> History:
     entries = list(journal.read(run.id, after=history.head - 1 if history else 0))
+    entries = list(map(through, entries)) if through else entries
     if history is None:
         if not entries:
             raise journal.no_such_run(run.id)
         history, kept.size = fold(entries), 0
+        history.lens = through
     elif entries and entries.pop(0).hash == history.hash:
         for entry in entries:
             history.apply(entry, entry.body())
     else:  # the database was restored from a backup
-        return _caught_up(run, None, kept)
+        return _caught_up(run, None, kept, through)
     kept.size += sum(len(entry.payload) + _BYTES_AN_ENTRY for entry in entries)
     return history

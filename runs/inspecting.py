@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from holdshort.runs import journal
-from holdshort.runs.fold.history import History
+from holdshort.runs.fold.history import History, fold
 from holdshort.runs.fold.memory import Memory
 from holdshort.runs.fold.steps import Step
+from holdshort.runs.histories import Lens
 from holdshort.runs.payloads import Mark
 from holdshort.runs.recall import Recall, bequeath
 from holdshort.runs.refusals import Invalid, NotFound
@@ -30,20 +31,21 @@ class Lineage:
     earlier: list[Memory]  # what the key held before, newest first
 
 
-def ancestor(mark: Mark) -> History:
+def ancestor(mark: Mark, lens: Lens | None = None) -> History:
     """An ancestor's state at a mark. Siblings share it, so it must not be changed."""
-    return _ancestor(*mark)
+    return _ancestor(*mark, lens)
 
 
 @lru_cache(maxsize=8)
-def _ancestor(run_id: str, seq: int, hash: str) -> History:
-    return journal.history(run_id, through=seq)
+def _ancestor(run_id: str, seq: int, hash: str, lens: Lens | None) -> History:
+    entries = journal.read(run_id, through=seq)
+    return fold(map(lens, entries) if lens else entries)
 
 
 def recall_of(history: History) -> Recall:
     inherited: dict[str, Memory] = {}
     for mark in history.started.origin["facts"] if history.started.origin else ():
-        inherited |= bequeath(ancestor(mark))
+        inherited |= bequeath(ancestor(mark, history.lens))
     return Recall(history, inherited)
 
 

@@ -77,6 +77,7 @@ def standing(life: Lifecycle) -> dict[str, Any]:
         "paused_by": life.pause.get("origin", "") if life.pause else "",
         "queued_at": since if life.runnable else None,
         "urgent": life.urgent,
+        "masked": life.masked,
         "wake_at": life.wake_at,
     }
 

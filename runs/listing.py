@@ -27,12 +27,12 @@ class Ends:
 def matching(
     runs: QuerySet[Run], *, status: Status | None = None, workflow: str = "", parent: str = "", query: str = ""
 ) -> QuerySet[Run]:
-    """Each word of `query` must occur in the run's id, workflow, input or error."""
+    """Each word of `query` must occur in the run's id, workflow, or unless they are masked, its input or error."""
     exact = {"status": status, "workflow": workflow, "parent": parent}
     runs = runs.filter(**{name: printable(value) for name, value in exact.items() if value})
     for word in printable(query, 500).split()[:10]:
-        fields = ("id", "workflow", "summary", "error")
-        runs = runs.filter(Q(*((f"{name}__icontains", word) for name in fields), _connector=Q.OR))
+        in_values = (Q(summary__icontains=word) | Q(error__icontains=word)) & Q(masked=False)
+        runs = runs.filter(Q(id__icontains=word) | Q(workflow__icontains=word) | in_values)
     return runs
 
 

@@ -70,6 +70,7 @@ class Run(models.Model):
     paused_by = models.TextField(default="")  # the origin of its pause
     queued_at = models.DateTimeField(null=True)  # set while a worker could take it
     urgent = models.BooleanField(default=False)
+    masked = models.BooleanField(default=False)
     wake_at = models.DateTimeField(null=True)
     step = models.IntegerField(default=0)  # the latest one on record
     step_name = models.TextField(default="")
@@ -95,6 +96,12 @@ class Run(models.Model):
     @property
     def life(self) -> Lifecycle:
         return Lifecycle(**self.lifecycle)
+
+
+class Pruned(models.Model):
+    """The id of a run that was deleted. Only such a run's entries can be, and its id is never used again."""
+
+    id = models.TextField(primary_key=True)
 
 
 class EffectState(StrEnum):

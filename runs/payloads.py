@@ -82,6 +82,7 @@ class Origin(TypedDict):
     facts: list[Mark]  # how far each ancestor's facts are read
     guards: list[Mark]  # the end of each perishable step that guards its first action
     labels: list[str]
+    masked: bool
 
 
 @dataclass_transform(kw_only_default=True, field_specifiers=(field,))
@@ -348,6 +349,8 @@ class ChildEnded(Body, kind=Kind.CHILD_ENDED):
     child: str
     output: Json = None
     error: Error | None = None
+    labels: list[str] = field(default_factory=list)  # its outcome may carry what they mark
+    masked: bool = False
     last: bool = False  # of those that the parent waits for
 
 

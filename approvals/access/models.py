@@ -29,3 +29,11 @@ class Token(models.Model):
     user = models.ForeignKey(User, models.PROTECT, related_name="tokens")
     digest = models.TextField(unique=True)  # the token itself is shown once, and not kept
     created_at = models.DateTimeField()
+
+
+class Reveal(models.Model):
+    """While it lasts, this user sees the sensitive values of one tree of runs."""
+
+    user = models.ForeignKey(User, models.PROTECT, related_name="+")
+    root = models.TextField()
+    until = models.DateTimeField()

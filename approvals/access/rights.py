@@ -19,6 +19,7 @@ class Right(Enum):
     START = "start runs or send events"
     DECIDE = "decide or assign gates"
     INTERVENE = "pause, resume, abort, retry or roll back runs"
+    REVEAL = "reveal sensitive values"
     ALERT = "manage alerts or their rules"
     ADMINISTER = "manage policies, users or notification channels"
 

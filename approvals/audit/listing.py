@@ -3,17 +3,18 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from holdshort.approvals.access import rights
 from holdshort.approvals.access.models import User
-from holdshort.runs.models import JournalEntry
+from holdshort.runs.models import JournalEntry, Run
 from holdshort.runs.payloads import Kind
 from holdshort.runs.values import dumps, printable
 from holdshort.runs.vocabulary import SYSTEM, Verdict
 
 NEWEST_FIRST = ("-id",)
 
+_CHARACTER = r'([^"\\]|\\.)'
 _ABOUT_ACTIONS = (Kind.ACTION_PROPOSED, Kind.ACTION_ALLOWED, Kind.ACTION_STARTED, Kind.GATE_OPENED, Kind.DECIDED)
 
 
@@ -47,12 +48,22 @@ def entries(user: User, wanted: Filter) -> QuerySet[JournalEntry]:
     if wanted.until:
         found = found.filter(at__lt=wanted.until)
     for word in printable(wanted.query, 500).split()[:10]:
-        found = found.filter(payload__icontains=dumps(word)[1:-1])
+        # A search must not confirm a guess at a masked value, so in such a run it looks only at people's reasons.
+        in_reason = Q(payload__iregex=_leading("reason", f'"{_CHARACTER}*{_literal(word)}')) & ~Q(actor__contains=":")
+        unmasked = ~Exists(Run.objects.filter(id=OuterRef("run"), masked=True))
+        found = found.filter(Q(unmasked) | in_reason, payload__icontains=dumps(word)[1:-1])
     return found
 
 
 def _says(field: str, text: str) -> Q:
-    """One of the payload's leading text fields has this value: an argument of the same name doesn't count."""
-    string = r'"([^"\\]|\\.)*"'
-    wanted = "".join(c if c.isalnum() or not c.isascii() else f"\\{c}" for c in dumps(printable(text, 200)))
-    return Q(payload__regex=rf'^\{{({string}:{string},)*"{field}":{wanted}')
+    return Q(payload__regex=_leading(field, f'"{_literal(text)}"'))
+
+
+def _leading(field: str, value: str) -> str:
+    """A pattern for one of a payload's leading text fields: an argument of the same name doesn't count."""
+    return rf'^\{{("{_CHARACTER}*":"{_CHARACTER}*",)*"{field}":{value}'
+
+
+def _literal(text: str) -> str:
+    """A pattern for this text inside a JSON string, in both databases' dialects."""
+    return "".join(c if c.isalnum() or not c.isascii() else f"\\{c}" for c in dumps(printable(text, 200))[1:-1])

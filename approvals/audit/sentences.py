@@ -168,6 +168,18 @@ def _in_system(kind: str, said: dict[str, Json]) -> str:
         case "user_changed":
             changed = [_changes(said["changes"]), "a new password" if said["password"] else ""]
             return f"changed the user {said['name']}: {', '.join(filter(None, changed))}"
+        case "revealed":
+            return _because(f"revealed the sensitive values of run {said['run']}", said["reason"])
+        case "audit_exported":
+            return f"exported the audit trail as {said['format']}{', unmasked' if said['revealed'] else ''}"
+        case "audit_verified":
+            return f"verified the audit trail, and found it {'intact' if said['intact'] else 'broken'}"
+        case "seal_key_rotated":
+            return f"replaced the seal key with {said['key']}"
+        case "seals_restarted":
+            return _because("took the chain of seals up again", said["reason"])
+        case "pruned":
+            return f"pruned {', '.join(_few([run for run, _, _ in said['heads']]))}"
         case "token_added":
             return f"made a token for {said['name']}"
         case "policy_added" | "policy_changed" | "policy_deleted":

@@ -21,12 +21,12 @@ def matching(
     kind: GateKind | None = None,
     query: str = "",
 ) -> QuerySet[Gate]:
-    """Each word of `query` must occur in the gate's title, action, workflow or run id."""
+    """Each word of `query` must occur in the gate's action, workflow, run id or unmasked title."""
     exact = {"status": status, "run": run, "kind": kind}
     gates = gates.filter(**{name: printable(value) for name, value in exact.items() if value})
     for word in printable(query, 500).split()[:10]:
-        fields = ("title", "action", "workflow", "run__id")
-        gates = gates.filter(Q(*((f"{name}__icontains", word) for name in fields), _connector=Q.OR))
+        in_names = Q(action__icontains=word) | Q(workflow__icontains=word) | Q(run__id__icontains=word)
+        gates = gates.filter(in_names | Q(title__icontains=word, run__masked=False))
     return gates
 
 

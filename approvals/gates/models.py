@@ -64,6 +64,8 @@ class Gate(models.Model):
     settled_by = models.TextField(default="")
     reason = models.TextField(default="")  # that it was settled or withdrawn for
 
+    masked = False  # this copy has had its values masked for a reader
+
     class Meta:
         indexes = [
             models.Index(fields=["urgency", "id"], condition=Q(status="open"), name="gate_inbox"),

@@ -20,7 +20,11 @@ def escalated(*, gate: Gate, demand: Demand, **_: object) -> None:
 
 def public_title(gate: Gate) -> str:
     """What may be said of a gate outside the console. A title is filled from arguments, so a label withholds it."""
-    return f"A gate in {gate.workflow} (sensitive, so the details are left out)" if gate.labels else gate.title
+    return (
+        f"A gate in {gate.workflow} (sensitive, so the details are left out)"
+        if gate.run.masked or gate.labels
+        else gate.title
+    )
 
 
 def _tell(gate: Gate, event: str, news: str) -> None:

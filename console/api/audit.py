@@ -1,10 +1,15 @@
 """The audit trail."""
 
-from typing import Any
+from typing import Any, Literal
 
-from holdshort.approvals.audit import listing
+from django.http import StreamingHttpResponse
+from pydantic import BaseModel
+
+from holdshort.approvals.access.sight import Sight
+from holdshort.approvals.audit import listing, watching
+from holdshort.console import downloads
 from holdshort.console.api import shapes
-from holdshort.console.api.routing import Limit, Listed, Request, Router, listed, moment
+from holdshort.console.api.routing import Flag, Limit, Listed, Request, Router, Sent, moment
 from holdshort.runs import paging
 from holdshort.runs.vocabulary import Verdict
 
@@ -39,4 +44,36 @@ def list_audit(
         people=people,
     )
     entries = listing.entries(request.auth, wanted)
-    return listed(paging.page(entries, listing.NEWEST_FIRST, cursor=cursor, limit=limit), shapes.Entry.of)
+    return shapes.Entry.page(
+        Sight(request.auth), paging.page(entries, listing.NEWEST_FIRST, cursor=cursor, limit=limit)
+    )
+
+
+class Export(Sent):
+    format: Literal["jsonl", "csv"] = "jsonl"
+    reveal: Flag = False
+
+
+class Verification(BaseModel):
+    problem: str
+    run: str
+    seq: int | None
+    entries: int
+    journals: int
+    seals: int
+    notes: list[str]
+
+
+_FILE = {"description": "The trail", "content": {media: {} for media in ("application/jsonl", "text/csv")}}
+
+
+@router.post("/audit/export", openapi_extra={"responses": {200: _FILE}})
+def export_audit(request: Request, body: Export) -> StreamingHttpResponse:
+    """The whole trail, ending in a fresh seal. The export is itself recorded."""
+    return downloads.audit_trail(request, request.auth, body.format, reveal=body.reveal)
+
+
+@router.post("/audit/verify", response=Verification)
+def verify_audit(request: Request) -> dict[str, Any]:
+    """`problem` is empty if the trail is intact. Otherwise it names the first bad entry, and an alert is raised."""
+    return vars(watching.verify_as(request.auth))

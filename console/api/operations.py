@@ -6,9 +6,11 @@ from ninja import Status
 from pydantic import BaseModel
 
 from holdshort.approvals import interventions
+from holdshort.approvals.access import rights
+from holdshort.approvals.access.sight import Sight
 from holdshort.approvals.gates.models import Via
 from holdshort.console.api import shapes
-from holdshort.console.api.routing import Flag, Request, Router, Sent, Whole, moment
+from holdshort.console.api.routing import Flag, Reasoned, Request, Router, Sent, Whole, moment
 from holdshort.console.api.runs import get_run
 from holdshort.runs.operations.corrections import Corrections
 from holdshort.runs.operations.rewinding import Rewind
@@ -16,10 +18,6 @@ from holdshort.runs.values import Json
 from holdshort.runs.vocabulary import Mode, Then
 
 router = Router()
-
-
-class Reasoned(Sent):
-    reason: str | None = None
 
 
 class Pause(Reasoned):
@@ -121,4 +119,8 @@ def send_event(request: Request, id: str, name: str, body: Event) -> Status[Acce
 def _rewind(request: Request, id: str, body: Planned, **asked: Json) -> shapes.Run | Plan:
     rewind = Rewind(reason=body.reason, plan=body.plan, dry_run=body.dry_run, **asked)
     plan = interventions.rewind(request.auth, id, rewind, via=Via.API)
-    return Plan(**plan.shown()) if body.dry_run else get_run(request, id)
+    return (
+        Plan(**Sight(request.auth).shown(rights.run(request.auth, id), plan.shown()))
+        if body.dry_run
+        else get_run(request, id)
+    )

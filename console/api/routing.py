@@ -40,6 +40,10 @@ class Sent(BaseModel):
         return [getattr(self, field)] if field in self.model_fields_set else []
 
 
+class Reasoned(Sent):
+    reason: str | None = None
+
+
 class Listed(BaseModel, Generic[T]):
     items: list[T]
     next: str | None

@@ -1,5 +1,6 @@
 """Starting runs, and reading them."""
 
+from contextlib import AbstractContextManager
 from typing import Annotated, Any
 
 from ninja import Query, Status
@@ -7,9 +8,10 @@ from pydantic import BaseModel, Field
 
 from holdshort.approvals import interventions
 from holdshort.approvals.access import rights
+from holdshort.approvals.access.sight import Sight, reveal
 from holdshort.console.api import shapes
-from holdshort.console.api.routing import Limit, Listed, Request, Router, Sent, listed
-from holdshort.runs import catalogue, inspecting, journal, listing, paging, vocabulary
+from holdshort.console.api.routing import Limit, Listed, Reasoned, Request, Router, Sent, listed
+from holdshort.runs import catalogue, inspecting, listing, paging, vocabulary
 from holdshort.runs.fold.history import History
 from holdshort.runs.models import JournalEntry
 from holdshort.runs.values import Json
@@ -59,7 +61,7 @@ def list_workflows(request: Request, cursor: str | None = None, limit: Limit = 1
 def start_run(request: Request, body: Start) -> Status[shapes.Run]:
     """201 for a new run. The same `id` and input give 200 and the run that exists; with other input, 409."""
     run, new = interventions.start(request.auth, body.workflow, body.input, id=body.id, memory=body.memory)
-    return Status(201 if new else 200, shapes.Run.of([run])[0])
+    return Status(201 if new else 200, shapes.Run.of(Sight(request.auth), [run])[0])
 
 
 @router.get("/runs", response=Listed[shapes.Run])
@@ -75,12 +77,12 @@ def list_runs(
     """Newest first."""
     runs = listing.matching(rights.runs(request.auth), status=status, workflow=workflow, parent=parent, query=q)
     page = paging.page(runs, listing.NEWEST_FIRST, cursor=cursor, limit=limit)
-    return {"items": shapes.Run.of(page.items), "next": page.next}
+    return {"items": shapes.Run.of(Sight(request.auth), page.items), "next": page.next}
 
 
 @router.get("/runs/{id}", response=shapes.Run)
 def get_run(request: Request, id: str) -> shapes.Run:
-    return shapes.Run.of([rights.run(request.auth, id)])[0]
+    return shapes.Run.of(Sight(request.auth), [rights.run(request.auth, id)])[0]
 
 
 @router.get("/runs/{id}/steps", response=Listed[shapes.Step])
@@ -88,10 +90,10 @@ def list_steps(
     request: Request, id: str, all: bool = False, cursor: str | None = None, limit: Limit = 500
 ) -> dict[str, Any]:
     """In order. With `all`, steps that were set aside stand before their replacements."""
-    history = _history(request, id)
-    steps = sorted([*history.set_aside, *history.steps], key=lambda step: step.number) if all else history.steps
-    recall = inspecting.recall_of(history)
-    return listed(paging.part(steps, cursor=cursor, limit=limit), lambda step: shapes.Step.of(recall, step))
+    with _history(request, id) as history:
+        steps = sorted([*history.set_aside, *history.steps], key=lambda step: step.number) if all else history.steps
+        recall = inspecting.recall_of(history)
+        return listed(paging.part(steps, cursor=cursor, limit=limit), lambda step: shapes.Step.of(recall, step))
 
 
 @router.get("/runs/{id}/memory", response=Listed[shapes.Memory])
@@ -105,8 +107,9 @@ def list_memory(
     limit: Limit = 500,
 ) -> dict[str, Any]:
     """As it stood after step `at`, or now. Oldest first; with `q`, best match first."""
-    known = inspecting.memory_at(_history(request, id), at, query=q, kind=kind)
-    return listed(paging.part(known, cursor=cursor, limit=limit), shapes.Memory.of)
+    with _history(request, id) as history:
+        known = inspecting.memory_at(history, at, query=q, kind=kind)
+        return listed(paging.part(known, cursor=cursor, limit=limit), shapes.Memory.of)
 
 
 @router.get("/runs/{id}/memory/difference", response=Listed[Difference])
@@ -125,14 +128,16 @@ def compare_memory(
         before, after = (shapes.Memory.of(side) if side else None for side in (found.before, found.after))
         return Difference(key=found.key, before=before, after=after)
 
-    changed = inspecting.difference(_history(request, id), since, at, kind=kind)
-    return listed(paging.part(changed, cursor=cursor, limit=limit), show)
+    with _history(request, id) as history:
+        changed = inspecting.difference(history, since, at, kind=kind)
+        return listed(paging.part(changed, cursor=cursor, limit=limit), show)
 
 
 @router.get("/runs/{id}/memory/lineage", response=Lineage)
 def trace_memory(request: Request, id: str, entry: str) -> Lineage:
     """Which step wrote the memory entry with this id, which steps read it, and what its key held before."""
-    found = inspecting.lineage(_history(request, id), entry)
+    with _history(request, id) as history:
+        found = inspecting.lineage(history, entry)
     return Lineage(
         entry=shapes.Memory.of(found.memory),
         written_by=found.writer.number if found.writer else None,
@@ -147,8 +152,15 @@ def list_entries(
 ) -> dict[str, Any]:
     """In order, from the entry that follows the seq `after`."""
     entries = JournalEntry.objects.filter(run=rights.run(request.auth, id).id, seq__gt=after)
-    return listed(paging.page(entries, ("seq",), cursor=cursor, limit=limit), shapes.Entry.of)
+    return shapes.Entry.page(Sight(request.auth), paging.page(entries, ("seq",), cursor=cursor, limit=limit))
 
 
-def _history(request: Request, id: str) -> History:
-    return journal.history(rights.run(request.auth, id).id)
+@router.post("/runs/{id}/reveal", response=shapes.Run)
+def reveal_run(request: Request, id: str, body: Reasoned) -> shapes.Run:
+    """For half an hour, the caller is shown the sensitive values of this run's tree. That is recorded."""
+    reveal(request.auth, id, reason=body.reason)
+    return get_run(request, id)
+
+
+def _history(request: Request, id: str) -> AbstractContextManager[History]:
+    return Sight(request.auth).history(rights.run(request.auth, id))

@@ -6,9 +6,10 @@ from typing import Self
 
 from pydantic import BaseModel
 
-from holdshort.runs import inspecting, listing, models
-from holdshort.runs.entries import Entry as StoredEntry
+from holdshort.approvals.access.sight import Sight
+from holdshort.runs import inspecting, models
 from holdshort.runs.fold import memory, steps
+from holdshort.runs.paging import Page
 from holdshort.runs.recall import Recall
 from holdshort.runs.values import Json, loads, plain
 from holdshort.runs.vocabulary import MemoryKind, Status, StepKind, StepStatus, WaitsOn
@@ -35,13 +36,15 @@ class Run(BaseModel):
     step: int
     pause: dict[str, Json] | None
     abort: dict[str, Json] | None
+    labels: list[str]
+    masked: bool
     started_by: str
     created_at: datetime
     since: datetime
 
     @classmethod
-    def of(cls, runs: Sequence[models.Run]) -> list[Self]:
-        ends = listing.ends(runs)
+    def of(cls, sight: Sight, runs: Sequence[models.Run]) -> list[Self]:
+        ends, hidden = sight.ends(runs), sight.hidden([run.id for run in runs if run.masked])
         plainly = ("id", "workflow", "status", "head", "step", "started_by", "created_at", "since")
         return [
             cls(
@@ -50,6 +53,8 @@ class Run(BaseModel):
                 **vars(ends[run.id]),
                 waiting_on=run.lifecycle["wait"],
                 parent=run.parent_id,
+                labels=run.lifecycle["labels"],
+                masked=run.id in hidden,
             )
             for run in runs
         ]
@@ -122,5 +127,6 @@ class Entry(BaseModel):
     hash: str
 
     @classmethod
-    def of(cls, entry: models.JournalEntry | StoredEntry) -> Self:
-        return cls(**{name: getattr(entry, name) for name in cls.model_fields} | {"payload": loads(entry.payload)})
+    def page(cls, sight: Sight, page: Page[models.JournalEntry]) -> dict[str, Json]:
+        items = [cls(**entry._asdict() | {"payload": loads(entry.payload)}) for entry in sight.entries(page.items)]
+        return {"items": items, "next": page.next}

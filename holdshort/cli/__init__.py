@@ -17,6 +17,7 @@ from holdshort.cli import (
     processes,
     runs,
     starting,
+    trail,
 )
 from holdshort.cli.terminal import visible
 from holdshort.runs.refusals import Refusal
@@ -59,5 +60,6 @@ for _command in (
     alerts.alert_rules,
     channels.channels,
     audit.audit,
+    trail.prune,
 ):
     main.add_command(_command)

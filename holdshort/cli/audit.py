@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from holdshort.cli import connecting, options, terminal, wording
+from holdshort.cli import connecting, options, terminal, trail, wording
 from holdshort.cli.terminal import when
 from holdshort.runs.vocabulary import Verdict
 
@@ -13,6 +13,10 @@ from holdshort.runs.vocabulary import Verdict
 @click.group()
 def audit() -> None:
     """See who did what, and why."""
+
+
+for _command in (trail.export, trail.verify, trail.key, trail.rotate_key, trail.reseal):
+    audit.add_command(_command)
 
 
 @audit.command("list")

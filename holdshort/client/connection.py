@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
@@ -73,18 +73,30 @@ class Connection:
                 params=sending.query(query),
                 timeout=self._timeout + query.get("wait", 0),
             )
-        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            raise Unavailable(
-                f"Cannot reach {self.url} ({error}). Start `holdshort serve`, or set HOLDSHORT_URL to its address."
-            ) from None
         except httpx.TransportError as error:
-            unsure = "" if method == "GET" else " The request may have been carried out: look before sending it again."
-            raise Unavailable(f"{self.url} gave no answer ({str(error) or type(error).__name__}).{unsure}") from None
+            raise self._unavailable(method, error) from None
         if response.status_code == 204:
             return Record()
         if response.is_success and response.headers.get("content-type", "").startswith("application/json"):
             return Record(response.json())
         raise errors.of(response, self.url)
+
+    def _stream(self, path: str, body: Mapping[str, Any]) -> Iterator[str]:
+        try:
+            with self._http.stream("POST", path, content=sending.body(body), timeout=self._timeout) as response:
+                if not response.is_success:
+                    response.read()
+                    raise errors.of(response, self.url)
+                yield from response.iter_text()
+        except httpx.TransportError as error:
+            raise self._unavailable("POST", error) from None
+
+    def _unavailable(self, method: str, error: httpx.TransportError) -> Unavailable:
+        if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+            remedy = "Start `holdshort serve`, or set HOLDSHORT_URL to its address."
+            return Unavailable(f"Cannot reach {self.url} ({error}). {remedy}")
+        unsure = "" if method == "GET" else " The request may have been carried out: look before sending it again."
+        return Unavailable(f"{self.url} gave no answer ({str(error) or type(error).__name__}).{unsure}")
 
     def _list(self, path: str, limit: int | None, /, **query: Any) -> list[Record]:
         items: list[Record] = []

@@ -1,5 +1,6 @@
 """Policies, maintenance windows and the audit trail."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from holdshort.client.connection import Connection, path
@@ -50,6 +51,13 @@ class GovernanceCalls(Connection):
 
     def delete_maintenance(self, id: int) -> None:
         self.request("DELETE", path("maintenance", id))
+
+    def export_audit(self, *, format: str = "jsonl", reveal: bool = False) -> Iterator[str]:
+        """The whole trail as text, in pieces as they arrive."""
+        return self._stream("/audit/export", {"format": format, "reveal": reveal})
+
+    def verify_audit(self) -> Record:
+        return self.request("POST", "/audit/verify")
 
     def audit(
         self,

@@ -23,6 +23,7 @@ class Config:
     database_url: str = ""
     redis_url: str = ""
     secret_key: str = ""
+    seal_key: str = ""  # the path of its file
     url: str = ""  # the console's public address, with no slash at its end
 
     @classmethod
@@ -35,6 +36,7 @@ class Config:
             database_url=_url("DATABASE_URL", read("DATABASE_URL"), "postgresql", "postgres"),
             redis_url=_url("REDIS_URL", read("REDIS_URL"), "redis", "rediss"),
             secret_key=read("SECRET_KEY"),
+            seal_key=read("SEAL_KEY_FILE"),
             url=_url("URL", read("URL"), "https", "http").rstrip("/"),
         )
         if bool(config.database_url) != bool(config.redis_url):
@@ -58,6 +60,10 @@ class Config:
     @property
     def sqlite_file(self) -> Path:
         return self.home / "holdshort.sqlite3"
+
+    @property
+    def seal_key_file(self) -> Path:
+        return Path(self.seal_key).expanduser().absolute() if self.seal_key else self.home / "seal-key.pem"
 
     def make_home(self) -> None:
         """An embedded set-up's folder and files are private to the user."""

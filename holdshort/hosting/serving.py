@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 import uvicorn
 from django.conf import settings
 
+from holdshort.approvals.audit.watching import Notary
 from holdshort.console.asgi import application
 from holdshort.hosting import broker, loading, setup
 from holdshort.hosting.config import Config, SetupError
@@ -59,6 +60,7 @@ def serve(
     if config.embedded:
         sweeper.Loop("tail", [Tail()], interval=0.5).start()
     start_sweeping()
+    sweeper.Loop("notary", [Notary()]).start()
     ready()
     setup.calm_collector()
     database.disconnect()

@@ -56,7 +56,7 @@ def calm_collector() -> None:
 def log_to_terminal(level: int = logging.INFO) -> None:
     terminal = logging.StreamHandler()
     terminal.setLevel(level)
-    terminal.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    terminal.setFormatter(logs.Discreet("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     logging.getLogger().addHandler(terminal)
     logging.getLogger().setLevel(logging.INFO)
     for chatty in ("celery", "kombu", "httpx", "uvicorn", "websockets"):

@@ -58,7 +58,8 @@ def _first_entries(
         at_once=at_once,
         facts=[*facts, history.written.facts_at] if history.written.facts_at else facts,
         guards=drift.bequeath(x),
-        labels=sorted(history.labels),
+        labels=history.life.labels,
+        masked=history.life.masked,
     )
     try:
         inputs = [encode(target.signature.bind(*arguments), path="arguments") for arguments in calls]

@@ -1,7 +1,7 @@
 """A run's whole state, built by applying its entries in order."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import NamedTuple, assert_never
@@ -73,19 +73,23 @@ class History:
     edits: dict[int, Edit] = field(default_factory=dict)
     gates: dict[str, GateRecord] = field(default_factory=dict)
     written: Written = field(default_factory=Written)
-    labels: set[str] = field(default_factory=set)
     patches: set[tuple[str, int]] = field(default_factory=set)
     events: dict[int, Event] = field(default_factory=dict)
     unconsumed: dict[str, deque[Event]] = field(default_factory=dict)
     children: dict[str, p.ChildEnded] = field(default_factory=dict)
     checked_at: dict[str, datetime] = field(default_factory=dict)  # by guard
     undo: Undo | None = None
+    lens: Callable[[Entry], Entry] | None = None  # that its entries were read through, and its ancestors' must be
     effort: Effort = field(default_factory=Effort)
     _last_at: datetime | None = None
     _by_end: dict[int, Step] = field(default_factory=dict)
 
     def step(self, number: int) -> Step | None:
         return self.steps[number - 1] if 0 < number <= len(self.steps) else None
+
+    @property
+    def labels(self) -> set[str]:
+        return set(self.life.labels)
 
     @property
     def next_step(self) -> int:
@@ -121,7 +125,6 @@ class History:
                 pass
             case p.Started():
                 self.input, self.input_checked = body.input, body.checked
-                self.labels.update(body.origin["labels"] if body.origin else ())
                 self.written.write_facts(entry, body.memory, author=entry.actor, step=None, checkpoint=0)
             case p.InputChecked():
                 self.input, self.input_checked = body.input, True
@@ -134,7 +137,6 @@ class History:
             case p.ActionProposed():
                 step = self._step(entry, body.name, StepKind.ACTION)
                 step.proposal, step.arguments = body, body.arguments
-                self.labels.update(body.labels)
             case p.ActionAllowed():
                 self._at(entry).cleared = True
             case p.EditChecked():
@@ -205,7 +207,6 @@ class History:
     def _attempted(self, entry: Entry, body: p.StepCompleted | p.AttemptFailed) -> None:
         step = self._step(entry, body.name, body.type, body.ms)
         step.attempted(entry, body)
-        self.labels.update(body.labels)
         if body.asked:
             self.written.ask(entry, step, body.asked)
         if isinstance(body, p.StepCompleted) and body.event:

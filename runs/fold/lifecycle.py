@@ -1,6 +1,6 @@
 """Where a run stands. This part of the fold is small, so the run's row keeps a copy of it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, NotRequired, TypedDict
 
@@ -28,6 +28,8 @@ class Request(TypedDict):
 
 @dataclass(frozen=True, kw_only=True)
 class Lifecycle:
+    labels: list[str] = field(default_factory=list)  # of the sensitive data that it has handled
+    masked: bool = False  # it has such labels, or sensitive memory that it has not read
     since: str = ""  # when it last changed status, or began another wait
     ended: Status | None = None
     end_seq: int | None = None
@@ -66,7 +68,7 @@ class Lifecycle:
 
     def after(self, entry: Entry, body: p.Payload) -> "Lifecycle":
         """The state that this entry leads to: the same object if it changes nothing."""
-        changes = self._changes(entry, body)
+        changes = self._changes(entry, body) | self._marks(body)
         if not changes:
             return self
         following = replace(self, **changes)
@@ -76,6 +78,19 @@ class Lifecycle:
         if (following.status, following.runnable) != (self.status, self.runnable) or not self.since:
             return replace(following, since=stamp(entry.at))
         return following
+
+    def _marks(self, body: p.Payload) -> dict[str, Any]:
+        """Labels only ever add up: no rewind can make a run forget what it has seen."""
+        labels, masked = getattr(body, "labels", ()), False
+        if isinstance(body, p.Attempted):
+            masked = any("labels" in write for write in body.writes) if body.writes else False
+        elif isinstance(body, p.Started) and body.origin:
+            labels, masked = body.origin["labels"], body.origin["masked"]
+        elif isinstance(body, p.ChildEnded):
+            masked = body.masked
+        if (masked and not self.masked) or (labels and not set(labels) <= set(self.labels)):
+            return {"labels": sorted({*self.labels, *labels}), "masked": True}
+        return {}
 
     def _changes(self, entry: Entry, body: p.Payload) -> dict[str, Any]:
         match body:

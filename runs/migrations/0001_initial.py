@@ -23,6 +23,12 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Pruned",
+            fields=[
+                ("id", models.TextField(primary_key=True, serialize=False)),
+            ],
+        ),
+        migrations.CreateModel(
             name="SystemJournal",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -116,6 +122,7 @@ class Migration(migrations.Migration):
                 ("paused_by", models.TextField(default="")),
                 ("queued_at", models.DateTimeField(null=True)),
                 ("urgent", models.BooleanField(default=False)),
+                ("masked", models.BooleanField(default=False)),
                 ("wake_at", models.DateTimeField(null=True)),
                 ("step", models.IntegerField(default=0)),
                 ("step_name", models.TextField(default="")),

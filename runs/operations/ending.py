@@ -69,7 +69,7 @@ def stop_undoing(pending: list[str]) -> None:
 
 def _tell_parent(tx: Transition, parent: Transition, ending: p.Completed | p.Failed | p.Aborted) -> None:
     child, siblings = tx.run, Run.objects.filter(parent=parent.run)
-    ended = p.ChildEnded(child=child.id)
+    ended = p.ChildEnded(child=child.id, labels=tx.life.labels, masked=tx.life.masked)
     if isinstance(ending, p.Completed):
         ended.output = ending.output
     elif isinstance(ending, p.Failed):

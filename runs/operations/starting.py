@@ -14,7 +14,7 @@ from holdshort.runs.entries import chain, write
 from holdshort.runs.fold.lifecycle import Lifecycle
 from holdshort.runs.fold.memory import check_key
 from holdshort.runs.hints import hints
-from holdshort.runs.models import JournalEntry, Run
+from holdshort.runs.models import JournalEntry, Pruned, Run
 from holdshort.runs.refusals import Conflict, Invalid, TooLarge
 from holdshort.runs.schemas import fit
 from holdshort.runs.values import Json, Unstorable, brief, dumps, encode, plain, printable, same
@@ -50,6 +50,8 @@ def start_as(started: p.Started, *, actor: str, id: str | None) -> tuple[Run, bo
             if existing := Run.objects.filter(id=id).first():
                 _require_same(existing, started)
                 return existing, False
+            if Pruned.objects.filter(id=id).exists():
+                raise Conflict(f"Run {id} has finished and was pruned. Choose another id.", state="pruned")
         run = Run(id=run_id, root=run_id, route=started.workflow, started_by=actor)
         run.kind = "outside" if started.outside else run.kind
         create([(run, started)], actor=actor)

@@ -20,5 +20,5 @@ def add_rules(apps: Apps, editor: BaseDatabaseSchemaEditor) -> None:
 
 
 class Migration(migrations.Migration):
-    dependencies = [("approvals", "0002_alerts")]
+    dependencies = [("approvals", "0001_initial")]
     operations = [migrations.RunPython(add_rules)]

@@ -1,0 +1,93 @@
+"""What is left of a run with sensitive data once its values are masked.
+
+Nobody can tell which later values were made from a sensitive one, so all of the run's are masked. Names, times, people
+and their reasons stay. Only what is listed here is kept: a field that is added later is masked until it is.
+"""
+
+from collections.abc import Callable, Mapping
+
+from holdshort.runs import titles
+from holdshort.runs.entries import Entry
+from holdshort.runs.values import Json, dumps, loads
+from holdshort.runs.values.tags import tag_of
+
+MASK = "•••"
+
+_KEPT = frozenset(
+    """
+    action active allowed at attempts author by by_hand category change checked child children claim confidence cost
+    demands edit edited effect escalated_to event exact expected fate fetched_at final forget free from_step gate
+    guard held_back id idempotent key kind labels last masked mode module ms name needs note notify number on origin
+    outcome plan policies possibly_done read_by reads reason recent rejected remaining retried_children retry_at run
+    schema seen settles source stands state status step steps then through tokens type undoable until verdict via
+    worker workflow
+    """.split()  # noqa: SIM905 - easier to read than eighty quoted words
+)
+_OF_POLICIES = ("Policy “", "No policy ", "The run has data labelled ")
+
+
+def entry(stored: Entry) -> Entry:
+    said = loads(stored.payload)
+    masked = fields(said)
+    if stored.kind == "assigned":
+        masked["to"] = said.get("to", "")
+    if "reason" in said and stored.actor.startswith("worker:"):  # code wrote it, not a person
+        masked["reason"] = MASK
+    return stored._replace(payload=dumps(masked))
+
+
+def fields(said: Mapping[str, Json]) -> dict[str, Json]:
+    """A payload, a plan or a part of one, in the same shape."""
+    masked = {name: value if name in _KEPT else _SHAPED.get(name, value_of)(value) for name, value in said.items()}
+    if "title" in said:
+        masked["title"] = title(said.get("name") or said.get("action") or "")
+    return masked
+
+
+def title(action: str) -> str:
+    return f"{titles.render(titles.default(action), {})} {MASK}".strip()
+
+
+def value_of(value: Json) -> Json:
+    if isinstance(value, list):
+        return [MASK] * min(len(value), 1)
+    return None if value is None else MASK
+
+
+def by_name(arguments: Json) -> Json:
+    return dict.fromkeys(arguments, MASK) if isinstance(arguments, dict) and not tag_of(arguments) else arguments and {}
+
+
+def changes(changed: Mapping[str, Json]) -> Json:
+    return {name: {"from": MASK, "to": MASK} for name in changed}
+
+
+def why(lines: Json) -> Json:
+    """Other lines may quote an error or an output."""
+    if not isinstance(lines, list):
+        return lines
+    return [line if line.startswith(_OF_POLICIES) else MASK for line in lines]
+
+
+def _record(value: Json) -> Json:
+    return fields(value) if isinstance(value, dict) else value_of(value)
+
+
+def _records(values: Json) -> Json:
+    return [item if isinstance(item, str) else _record(item) for item in values]
+
+
+def _report(figures: Json) -> Json:
+    return {name: figure if name in ("confidence", "tokens", "cost") else MASK for name, figure in figures.items()}
+
+
+_SHAPED: dict[str, Callable[[Json], Json]] = {
+    **dict.fromkeys(("input", "arguments", "preview"), by_name),
+    **dict.fromkeys(("error", "context"), _record),
+    **dict.fromkeys(("memory", "writes", "effects", "already"), _records),
+    **dict.fromkeys(("asked", "left", "notes", "instructions"), lambda texts: [MASK] * len(texts)),
+    "changes": changes,
+    "why": why,
+    "report": _report,
+    "logs": lambda lines: [[level, MASK] for level, _ in lines],
+}

@@ -1,0 +1,118 @@
+"""Whose values a reader sees. Sensitive ones are masked for everyone, until an operator reveals them, on record."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+
+from django.db.models import Q, prefetch_related_objects
+
+from holdshort.approvals.access import masking, rights
+from holdshort.approvals.access.models import Reveal, User
+from holdshort.approvals.gates.models import Gate
+from holdshort.runs import database, histories, journal, listing
+from holdshort.runs.clock import clock
+from holdshort.runs.entries import Entry
+from holdshort.runs.fold.history import History
+from holdshort.runs.models import JournalEntry, Run
+from holdshort.runs.operations import reasons
+from holdshort.runs.refusals import Conflict
+from holdshort.runs.values import Json
+
+REVEALED_FOR = timedelta(minutes=30)
+
+
+def reveal(user: User, run_id: str, *, reason: str | None = None) -> None:
+    """Show this user the values of the run's whole tree, for a while."""
+    rights.require(user, rights.Right.REVEAL)
+    run = rights.run(user, run_id)
+    if not run.masked:
+        raise Conflict(f"Run {run.id} has no sensitive data, so nothing in it is masked.", state=run.status)
+    with database.atomic():
+        Reveal.objects.filter(until__lt=clock.now()).delete()
+        Reveal.objects.create(user=user, root=run.root, until=clock.now() + REVEALED_FOR)
+        # In the system's journal: an entry in the run's own would make every plan for it stale.
+        journal.record("revealed", {"run": run.id, "reason": reasons.checked(reason)}, actor=user.name)
+
+
+class Sight:
+    """One reader's. With no user it hides everything sensitive, as what is shared between readers must.
+
+    Rows are masked in place, and must not be saved afterwards.
+    """
+
+    def __init__(self, user: User | None) -> None:
+        self._user = user
+
+    def hides(self, run: Run) -> bool:
+        return run.masked and bool(self.hidden([run.id]))
+
+    def hidden(self, run_ids: Collection[str]) -> set[str]:
+        runs, user = Run.objects.filter(id__in=set(run_ids), masked=True), self._user
+        if user and rights.may(user, rights.Right.REVEAL):
+            runs = runs.exclude(root__in=Reveal.objects.filter(user=user, until__gt=clock.now()).values("root"))
+        if user:  # an agent that runs elsewhere sent these values itself, and must hear how they were edited
+            runs = runs.exclude(kind="outside", started_by=user.name)
+        return set(runs.values_list("id", flat=True)) if run_ids else set()
+
+    def runs(self, runs: Sequence[Run]) -> Sequence[Run]:
+        hidden = self.hidden([run.id for run in runs if run.masked])
+        for run in runs:
+            if run.id in hidden:
+                run.summary, run.error = masking.MASK, run.error and f"{run.error.partition(':')[0]}: {masking.MASK}"
+        return runs
+
+    def ends(self, runs: Sequence[Run]) -> dict[str, listing.Ends]:
+        found = listing.ends(runs)
+        for run_id in self.hidden([run.id for run in runs if run.masked]):
+            found[run_id] = listing.Ends(**masking.fields(vars(found[run_id])))
+        return found
+
+    def gates(self, gates: Sequence[Gate]) -> Sequence[Gate]:
+        hidden = self.hidden([gate.run_id for gate in gates])
+        masked = [gate for gate in gates if gate.run_id in hidden and not gate.masked]
+        prefetch_related_objects(masked, "decisions")
+        for gate in masked:
+            _mask(gate)
+        return gates
+
+    def gate(self, gate: Gate) -> Gate:
+        return self.gates([gate])[0]
+
+    def entries(self, entries: Sequence[Entry | JournalEntry]) -> list[Entry]:
+        hidden = self.hidden([entry.run for entry in entries])
+        read = (Entry._make(getattr(entry, name) for name in Entry._fields) for entry in entries)
+        return [masking.entry(entry) if entry.run in hidden else entry for entry in read]
+
+    def shown(self, run: Run, said: dict[str, Json]) -> dict[str, Json]:
+        """A plan, which may quote any run of the tree."""
+        family = Run.objects.filter(Q(id=run.id) | Q(root=run.root, parent__isnull=False), masked=True)
+        return masking.fields(said) if self.hidden(family.values_list("id", flat=True)[:1]) else said
+
+    @contextmanager
+    def history(self, run: Run) -> Iterator[History]:
+        """As `histories.reading`."""
+        with histories.reading(run) as history:
+            # The history may be newer than the row, and have met a label since.
+            if not (history.life.masked and self.hidden([run.id])):
+                yield history
+                return
+        with histories.reading(run, through=masking.entry) as history:
+            yield history
+
+
+def _mask(gate: Gate) -> None:
+    deferred, changed = gate.get_deferred_fields(), set[str]()
+    if not deferred & {"arguments", "proposed"}:
+        changed = set(gate.changes)
+    gate.masked, gate.title = True, masking.title(gate.action)
+    gate.template = masking.MASK
+    for name in {"proposed", "arguments"} - deferred:
+        setattr(gate, name, masking.by_name(getattr(gate, name)))
+    for name in changed:  # so that it still shows which were edited
+        gate.arguments[name] = f"{masking.MASK} (edited)"
+    for name, value in masking.fields(
+        {n: getattr(gate, n) for n in {"why", "memory", "context", "value"} - deferred}
+    ).items():
+        setattr(gate, name, value)
+    for decision in gate.decisions.all():
+        decision.changes, decision.value = masking.changes(decision.changes), masking.value_of(decision.value)

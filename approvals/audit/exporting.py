@@ -1,0 +1,100 @@
+"""The trail as a file: JSON Lines, which can be verified anywhere, or CSV for a spreadsheet."""
+
+import csv
+import hashlib
+import io
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from holdshort.approvals.access import masking, rights
+from holdshort.approvals.access.models import User
+from holdshort.approvals.audit import reading, records, sealing, sentences
+from holdshort.approvals.audit.keys import Key
+from holdshort.approvals.audit.records import Masked, Record, Seal
+from holdshort.runs import journal
+from holdshort.runs.clock import clock
+from holdshort.runs.entries import Entry, follows, stamp
+from holdshort.runs.payloads import Mark
+from holdshort.runs.vocabulary import SYSTEM
+
+Format = Literal["jsonl", "csv"]
+
+MEDIA_TYPES = {"jsonl": "application/jsonl", "csv": "text/csv; charset=utf-8"}
+
+_COLUMNS = ("run", "seq", "at", "actor", "kind", "step", "sentence", "payload", "hash")
+_CHUNK = 64 * 1024
+
+
+def export_as(user: User, format: Format, *, reveal: bool = False) -> Iterator[str]:
+    rights.require(user, rights.Right.REVEAL if reveal else rights.Right.READ)
+    return export(format, reveal=reveal, actor=user.name)
+
+
+def export(format: Format, *, reveal: bool, actor: str, journals: Sequence[str] | None = None) -> Iterator[str]:
+    """The export is recorded and sealed now, and read as the pieces are taken. Sensitive values need `reveal`."""
+    signer = sealing.key()
+    journal.record("audit_exported", {"format": format, "revealed": reveal}, actor=actor)
+    trail = _trail(signer, sealing.seal(), journals, reveal)
+    return _chunks(map(records.line, trail) if format == "jsonl" else _table(trail))
+
+
+def _trail(signer: Key, latest: Seal, journals: Sequence[str] | None, reveal: bool) -> Iterator[Record]:
+    digest, count, heads = hashlib.sha256(), 0, dict[str, Mark]()
+    last: Entry | None = None
+    for entry, sensitive in reading.entries(journals):
+        previous = last.hash if last and last.run == entry.run else ""
+        # What does not fit its hash is not vouched for: it goes out masked and unsigned, and fails verification.
+        shown = masking.entry(entry) if sensitive and not reveal else entry
+        if shown != entry and follows(previous, entry):
+            yield Masked(shown, signer.sign(records.masked_digest(previous, shown)))
+        else:
+            yield shown
+        digest.update(entry.hash.encode())
+        count, last = count + 1, entry
+        if journals is not None:
+            heads[entry.run] = (entry.run, entry.seq, entry.hash)
+    # The chain tells of all journals, so an export of some stands on its closing seal alone.
+    whole = journals is None
+    yield from reading.seals(latest.number if whole else 0)
+    yield Seal(
+        number=latest.number + 1 if whole else 1,
+        at=stamp(clock.now()),
+        previous=latest.digest if whole else "",
+        heads=list(heads.values()),
+        closes={"entries": count, "digest": digest.hexdigest()},
+    ).signed_by(signer)
+
+
+def _table(trail: Iterator[Record]) -> Iterator[str]:
+    text = io.StringIO()
+    writer = csv.writer(text)
+
+    def row(*cells: object) -> str:
+        text.seek(0)
+        text.truncate()
+        writer.writerow(map(_inert, cells))
+        return text.getvalue()
+
+    yield "\ufeff" + row(*_COLUMNS)  # without the mark, Excel takes UTF-8 for another encoding
+    for record in trail:
+        if not isinstance(record, Seal):
+            e = record.entry if isinstance(record, Masked) else record
+            yield row(e.run, e.seq, stamp(e.at), e.actor, e.kind, e.step, sentences.of(e), e.payload, e.hash)
+        elif record.closes:
+            told = f"Sealed {record.closes['entries']} entries"
+            yield row("", "", record.at, SYSTEM, "seal", "", told, records.line(record).strip(), record.digest)
+
+
+def _inert(cell: object) -> object:
+    """A spreadsheet would run text that begins like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip()[:1] in tuple("=+-@＝＋－＠") else cell
+
+
+def _chunks(lines: Iterator[str]) -> Iterator[str]:
+    pending, size = [], 0
+    for line in lines:
+        pending.append(line)
+        if (size := size + len(line)) >= _CHUNK:
+            yield "".join(pending)
+            pending, size = [], 0
+    yield "".join(pending)

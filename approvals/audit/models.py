@@ -1,0 +1,33 @@
+from django.db import models
+
+from holdshort.approvals.audit.records import Seal
+from holdshort.runs.fields import JsonText
+
+
+class KeptSeal(models.Model):
+    number = models.IntegerField(primary_key=True)
+    said = JsonText()
+    restarts = models.BooleanField(default=False)
+
+    class Meta:
+        db_table = "approvals_seal"
+
+    @property
+    def seal(self) -> Seal:
+        return Seal(**self.said)
+
+
+class SealedHead(models.Model):
+    """How far each journal is sealed, so that a seal names only what has grown. Verification never reads it."""
+
+    journal = models.TextField(primary_key=True)
+    seq = models.IntegerField()
+
+
+class Verification(models.Model):
+    """The latest. There is at most one row."""
+
+    at = models.DateTimeField()
+    problem = models.TextField()
+    entries = models.BigIntegerField()
+    seals = models.IntegerField()

@@ -1,0 +1,96 @@
+"""The one deletion there is: whole finished trees of runs, whose ids and heads go on record first."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from django.db.models import Exists, OuterRef, Q, QuerySet
+
+from holdshort.approvals.alerts.models import Alert
+from holdshort.approvals.audit import sealing, verifying, watching
+from holdshort.approvals.audit.models import SealedHead
+from holdshort.approvals.gates.models import Decision, Gate
+from holdshort.runs import database, journal
+from holdshort.runs.models import Effect, JournalEntry, Pruned, Run
+from holdshort.runs.payloads import Mark
+from holdshort.runs.refusals import Conflict
+from holdshort.runs.values import printable
+from holdshort.runs.vocabulary import ENDED
+
+Tree = list[Mark]
+"""The heads of a root and its descendants, the root's first."""
+
+_CHUNK = 200
+
+
+def older_than(moment: datetime) -> list[Tree]:
+    """The trees in which every run ended before this moment."""
+    recent = Run.objects.filter(root=OuterRef("id"), parent__isnull=False).exclude(status__in=ENDED, since__lt=moment)
+    roots = Run.objects.filter(~Exists(recent), parent__isnull=True, status__in=ENDED, since__lt=moment)
+    return list(_trees(list(roots.order_by("id").values_list("id", flat=True))))
+
+
+def one(run_id: str) -> Tree:
+    run = Run.objects.filter(id=printable(run_id)).first()
+    if run is None:
+        raise journal.no_such_run(run_id)
+    if run.parent_id:
+        raise Conflict(f"Run {run.id} is a child, and a tree is pruned whole. Name its root, {run.root}.")
+    if unfinished := _members([run.id]).exclude(status__in=ENDED).first():
+        raise Conflict(f"Run {unfinished.id} is {unfinished.status}, and only finished runs are pruned.")
+    return next(_trees([run.id]))
+
+
+def require_intact() -> None:
+    """Pruning must not be the way to be rid of what someone tampered with."""
+    sealing.seal()
+    if problem := watching.verify().problem:
+        raise Conflict(f"Nothing is pruned while the audit trail does not verify. {problem}")
+
+
+def prune(trees: Sequence[Tree], *, actor: str) -> int:
+    """Gives how many runs were deleted. A tree that has changed since it was chosen, and exported, is kept."""
+    signer, deleted = sealing.key(), 0
+    for first in range(0, len(trees), _CHUNK):
+        chosen = trees[first : first + _CHUNK]
+        with database.atomic():
+            roots = [tree[0][0] for tree in chosen]
+            list(Run.objects.filter(id__in=roots).select_for_update().order_by("id").values_list("id"))
+            unchanged = [tree for tree in _trees(roots) if tree in chosen]
+            if heads := [head for tree in unchanged for head in tree]:
+                signature = signer.sign(verifying.pruning_digest(heads))
+                journal.record(
+                    verifying.PRUNED, {"heads": heads, "key": signer.public, "signature": signature}, actor=actor
+                )
+                Pruned.objects.bulk_create([Pruned(id=run) for run, _, _ in heads], batch_size=500)
+                _delete(_members([tree[0][0] for tree in unchanged]))
+                deleted += len(heads)
+    sealing.seal()
+    return deleted
+
+
+def _members(roots: Sequence[str]) -> QuerySet[Run]:
+    return Run.objects.filter(Q(id__in=roots) | Q(root__in=roots, parent__isnull=False))
+
+
+def _trees(roots: list[str]) -> Iterator[Tree]:
+    for first in range(0, len(roots), _CHUNK):
+        trees: dict[str, Tree] = {}
+        members = _members(roots[first : first + _CHUNK]).order_by("path", "id")
+        for root, run, head, hash in members.values_list("root", "id", "head", "hash"):
+            trees.setdefault(root, []).append((run, head, hash))
+        yield from trees.values()
+
+
+def _delete(runs: QuerySet[Run]) -> None:
+    ids = runs.values("id")
+    for rows in (
+        Decision.objects.filter(gate__run__in=ids),
+        Gate.objects.filter(run__in=ids),
+        Effect.objects.filter(run__in=ids),
+        Alert.objects.filter(run__in=ids),
+        SealedHead.objects.filter(journal__in=ids),
+        JournalEntry.objects.filter(run__in=ids),
+        runs,
+    ):
+        # Django's own would load every row to look for references, and refuse a child along with its parent.
+        rows._raw_delete(rows.db)  # type: ignore[attr-defined]

@@ -1,0 +1,124 @@
+"""What an export is made of, a line each: entries, the chain of seals, and a closing seal. This is a stored format.
+
+Nothing here needs Django or a database, so an export can be checked anywhere.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field, replace
+from datetime import datetime
+from typing import Any, NamedTuple, Self
+
+from holdshort.approvals.audit import keys
+from holdshort.runs.entries import Entry, stamp
+from holdshort.runs.payloads import Mark
+
+MAX_LINE = 64 * 2**20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Seal:
+    """A signed statement of where some journals ended."""
+
+    number: int  # in the chain, from 1. A closing seal takes the number after the last, and is not kept
+    at: str
+    previous: str  # the digest of the seal before
+    heads: list[Mark] = field(default_factory=list)  # of the journals that have grown since
+    key: str = ""
+    next_key: str = ""  # it hands the chain over to this one
+    restart: str = ""  # why the chain could not simply be continued
+    closes: dict[str, Any] = field(default_factory=dict)  # an export: how many `entries`, and their `digest`
+    signature: str = ""
+
+    @property
+    def digest(self) -> str:
+        said = [self.number, self.at, self.previous, self.heads, self.key, self.next_key, self.restart, self.closes]
+        return digest_of("seal", said)
+
+    @property
+    def genuine(self) -> bool:
+        return keys.signed(self.digest, self.signature, self.key)
+
+    def signed_by(self, key: keys.Key) -> Self:
+        named = replace(self, key=key.public)
+        return replace(named, signature=key.sign(named.digest))
+
+
+class Masked(NamedTuple):
+    """An entry whose values were masked no longer fits its hash, so the exporter vouches for it."""
+
+    entry: Entry
+    signature: str
+
+
+Record = Entry | Masked | Seal
+
+
+class Unreadable(Exception):
+    """A line is not a record."""
+
+
+def digest_of(purpose: str, said: object) -> str:
+    """What is signed. The purpose keeps a signature from being used for another."""
+    return hashlib.sha256(json.dumps([f"holdshort {purpose} 1", said], sort_keys=True).encode()).hexdigest()
+
+
+def masked_digest(previous: str, entry: Entry) -> str:
+    return digest_of("masked entry", [previous, *entry._replace(at=stamp(entry.at))])  # type: ignore[arg-type]
+
+
+def line(record: Record) -> str:
+    if isinstance(record, Seal):
+        said = {"type": "seal", **asdict(record)}
+    else:
+        entry = record.entry if isinstance(record, Masked) else record
+        said = {"type": "entry", **entry._asdict(), "at": stamp(entry.at)}
+        if isinstance(record, Masked):
+            said["masked"] = record.signature
+    # All ASCII, so that no editor, shell or encoding can change it on the way.
+    return json.dumps(said, separators=(",", ":")) + "\n"
+
+
+def read(lines: Iterable[str]) -> Iterator[Record]:
+    for number, text in enumerate(lines, start=1):
+        if text.strip():
+            try:
+                yield _record(json.loads(text, object_pairs_hook=_once))
+            except (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError):
+                hint = " Only JSON Lines can be verified, not CSV." if number == 1 and not text.startswith("{") else ""
+                raise Unreadable(f"Line {number:,} is not an entry or a seal.{hint}") from None
+
+
+def _once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """With a name given twice, a reader might see one value while the other is verified."""
+    said = dict(pairs)
+    _require(len(said) == len(pairs))
+    return said
+
+
+def _record(said: dict[str, Any]) -> Record:
+    kind = said.pop("type")
+    if kind == "seal":
+        seal = Seal(**said)
+        texts = (seal.at, seal.previous, seal.key, seal.next_key, seal.restart, seal.signature)
+        _require(
+            type(seal.number) is int and isinstance(seal.closes, dict) and all(type(text) is str for text in texts)
+        )
+        _require(all(_is_place(run, seq) and type(hash) is str for run, seq, hash in seal.heads))
+        return seal
+    masked, at = said.pop("masked", None), datetime.fromisoformat(said["at"])
+    entry = Entry(**said | {"at": at})
+    _require(kind == "entry" and stamp(at) == said["at"] and _is_place(entry.run, entry.seq))
+    _require(all(type(text) is str for text in (entry.kind, entry.actor, entry.payload, entry.hash, masked or "")))
+    (entry.payload + entry.hash).encode()  # no lone surrogate is ever stored
+    return entry if masked is None else Masked(entry, masked)
+
+
+def _is_place(run: object, seq: object) -> bool:
+    return type(run) is str and run.isprintable() and type(seq) is int and 0 < seq < 2**31
+
+
+def _require(condition: bool) -> None:
+    if not condition:
+        raise ValueError

@@ -1,0 +1,98 @@
+"""Verifying the live trail: when asked, and by itself in every server, which also seals."""
+
+import logging
+import time
+from datetime import timedelta
+from itertools import chain
+
+from django.db import transaction
+from django.db.models import Exists, Max, OuterRef
+
+from holdshort.approvals.access import rights
+from holdshort.approvals.access.models import User
+from holdshort.approvals.alerts.alarms import raise_alarm
+from holdshort.approvals.audit import reading, sealing, verifying
+from holdshort.approvals.audit.models import KeptSeal, Verification
+from holdshort.approvals.audit.verifying import Broken, Report
+from holdshort.runs import database, journal
+from holdshort.runs.clock import clock
+from holdshort.runs.hints import hints
+from holdshort.runs.models import JournalEntry, Run
+from holdshort.runs.refusals import Refusal
+from holdshort.runs.tuning import tuning
+from holdshort.runs.vocabulary import SYSTEM
+
+logger = logging.getLogger(__name__)
+
+
+def verify_as(user: User) -> Report:
+    rights.require(user, rights.Right.ALERT)
+    report = verify()
+    journal.record("audit_verified", {"intact": not report.problem}, actor=user.name)
+    return report
+
+
+def verify(public_key: str | None = None) -> Report:
+    """Against this public key, or else the key in this machine's file. A failure raises an alert."""
+    if not KeptSeal.objects.exists() and not sealing.forgotten() and public_key is None:
+        sealing.seal()
+    # Later seals may tell of entries that were appended after their journals were read.
+    last = KeptSeal.objects.aggregate(last=Max("number"))["last"] or 0
+    trail = chain((entry for entry, _ in reading.entries()), reading.seals(last))
+    signer = None if public_key else sealing.key()
+    trusted = [signer.public, *signer.retired] if signer else [public_key or ""]
+    try:
+        report = verifying.verify(trail, trusted=trusted, exported=False)
+        report.problem = sealing.forgotten() if not report.run and sealing.forgotten() else report.problem
+    except (AttributeError, TypeError, ValueError):
+        report = Report(problem="A seal in the database cannot be read: it was edited.")
+    if not report.problem and (astray := _astray()):
+        report.problem, report.run, report.seq = str(astray), astray.run, astray.seq
+    if public_key is None:  # a mistyped key is no reason to wake anyone
+        _conclude(report)
+    return report
+
+
+def latest() -> Verification | None:
+    return Verification.objects.first()
+
+
+def _astray() -> Broken | None:
+    """Catches what was appended and removed again between two seals, unless the run's row was changed to fit."""
+    head = JournalEntry.objects.filter(run=OuterRef("id"), seq=OuterRef("head"), hash=OuterRef("hash"))
+    run = Run.objects.filter(~Exists(head)).only("head").first()
+    return Broken("is missing or was rewritten: the run's row has another.", run.id, run.head) if run else None
+
+
+def _conclude(report: Report) -> None:
+    with database.atomic():
+        found = {"at": clock.now(), "problem": report.problem, "entries": report.entries, "seals": report.seals}
+        Verification.objects.update_or_create(id=1, defaults=found)
+        if report.problem:
+            raise_alarm(f"The audit trail does not verify. {report.problem}", key="audit trail")
+        transaction.on_commit(lambda: hints.changed(SYSTEM))
+
+
+class Notary:
+    """A server's job. It needs a thread of its own, since verifying a long trail takes a while."""
+
+    def __init__(self) -> None:
+        self._sealed_at = time.monotonic() - tuning().seal_seconds + 1
+        self._complaint = ""
+
+    def __call__(self) -> bool:
+        if time.monotonic() - self._sealed_at < tuning().seal_seconds:
+            return False
+        self._sealed_at = time.monotonic()
+        try:
+            sealing.seal()
+            last = latest()
+            if last is None or clock.now() - last.at > timedelta(seconds=tuning().verify_seconds):
+                verify()
+            self._complaint = ""
+        except Refusal as refusal:
+            if self._complaint != str(refusal):
+                logger.error("The audit trail cannot be sealed. %s", refusal)
+                raise_alarm(f"The audit trail cannot be sealed. {refusal}", key="seals")
+            self._complaint = str(refusal)
+        return False

@@ -1,0 +1,26 @@
+"""An export of the audit trail, streamed to a browser or a client."""
+
+from collections.abc import AsyncIterator, Iterator
+
+from asgiref.sync import sync_to_async
+from django.core.handlers.asgi import ASGIRequest
+from django.http import HttpRequest, StreamingHttpResponse
+
+from holdshort.approvals.access.models import User
+from holdshort.approvals.audit import exporting
+from holdshort.runs.clock import clock
+
+
+def audit_trail(request: HttpRequest, user: User, format: exporting.Format, *, reveal: bool) -> StreamingHttpResponse:
+    pieces = exporting.export_as(user, format, reveal=reveal)
+    return StreamingHttpResponse(
+        _one_by_one(pieces) if isinstance(request, ASGIRequest) else pieces,
+        content_type=exporting.MEDIA_TYPES[format],
+        headers={"Content-Disposition": f'attachment; filename="holdshort-audit-{clock.now():%Y%m%d-%H%M%S}.{format}"'},
+    )
+
+
+async def _one_by_one(pieces: Iterator[str]) -> AsyncIterator[str]:
+    """Django would read all of a plain iterator into memory first."""
+    while piece := await sync_to_async(lambda: next(pieces, ""))():
+        yield piece

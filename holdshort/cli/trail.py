@@ -1,0 +1,169 @@
+"""`audit export`, `verify`, `key`, `rotate-key` and `reseal`, and `prune`. They work on the database itself."""
+
+import codecs
+import io
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+import click
+
+from holdshort.cli import connecting, terminal
+from holdshort.runs.refusals import Invalid
+from holdshort.runs.vocabulary import SYSTEM
+
+if TYPE_CHECKING:
+    from holdshort.approvals.audit.exporting import Format
+    from holdshort.approvals.audit.verifying import Report
+
+
+def _open() -> None:
+    connecting.open_existing_database("Set HOLDSHORT_HOME to its folder, or the variables of a cluster.")
+
+
+@click.command()
+@click.option("--format", type=click.Choice(["jsonl", "csv"], case_sensitive=False), default="jsonl", show_default=True)
+@click.option("--reveal", is_flag=True, help="Leave sensitive values unmasked. That is recorded.")
+def export(format: "Format", reveal: bool) -> None:
+    """Write the whole audit trail to standard output, ending in a fresh seal.
+
+    With HOLDSHORT_TOKEN it comes from the server, and needs no seal key here.
+    """
+    if connecting.has_token():
+        _write(connecting.server().export_audit(format=format, reveal=reveal), sys.stdout.buffer)
+        return
+    _open()
+    from holdshort.approvals.audit import exporting
+
+    _write(exporting.export(format, reveal=reveal, actor=SYSTEM), sys.stdout.buffer)
+
+
+@click.command()
+@click.argument("file", type=click.File("rb"), required=False)
+@click.option("--key", "public", metavar="KEY|FILE", help="The public key to trust. [default: this machine's seal key]")
+def verify(file: BinaryIO | None, public: str | None) -> None:
+    """Check the database's trail, or an exported FILE. Exit 1 names the first bad entry.
+
+    A FILE is checked offline, with no database.
+    """
+    from holdshort.approvals.audit import keys
+
+    trusted = keys.public_key(public) if public else None
+    if file is None:
+        _open()
+        from holdshort.approvals.audit import watching
+
+    report = _verify_file(file, trusted) if file else watching.verify(trusted)
+    if report.problem:
+        terminal.say(f"The audit trail does not verify. {report.problem}")
+        raise click.exceptions.Exit(1)
+    terminal.say(f"Intact: {report.entries:,} entries in {report.journals:,} journals, under {report.seals:,} seals.")
+    if report.masked:
+        terminal.say(f"{report.masked:,} entries are masked. The exporter's signature stands for their hashes.")
+    for note in report.notes:
+        terminal.say(note)
+
+
+def _verify_file(file: BinaryIO, trusted: str | None) -> "Report":
+    from holdshort.approvals.audit import keys, records, verifying
+    from holdshort.hosting.config import Config
+
+    if trusted is None:
+        if not (own := Config.from_environment().seal_key_file).exists():
+            raise click.UsageError("Give --key: what `holdshort audit key` prints where the export was made.")
+        key = keys.Key.read(own)
+    keys_trusted = [trusted] if trusted else [key.public, *key.retired]
+    return verifying.verify(records.read(_lines(file, records.MAX_LINE)), trusted=keys_trusted, exported=True)
+
+
+def _lines(file: BinaryIO, longest: int) -> Iterator[str]:
+    """Windows shells write what is redirected as UTF-16."""
+    buffered = io.BufferedReader(file)  # type: ignore[type-var]
+    wide = buffered.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    text = io.TextIOWrapper(buffered, encoding="utf-16" if wide else "utf-8-sig", errors="replace")
+    while line := text.readline(longest):
+        yield line
+
+
+@click.command()
+def key() -> None:
+    """Print the public key that seals are verified against."""
+    _open()
+    from holdshort.approvals.audit import sealing
+
+    click.echo(sealing.key().public)
+
+
+@click.command("rotate-key")
+def rotate_key() -> None:
+    """Replace the seal key, and print the new public one. Copy the key's file to every other server."""
+    _open()
+    from holdshort.approvals.audit import sealing
+
+    click.echo(sealing.rotate(actor=SYSTEM))
+
+
+@click.command()
+@click.option("--reason", required=True)
+def reseal(reason: str) -> None:
+    """Take the chain of seals up again, after restoring a backup or losing the key. Every verification tells of it."""
+    _open()
+    from holdshort.approvals.audit import sealing
+
+    sealing.reseal(reason=reason, actor=SYSTEM)
+    click.echo(f"Sealing goes on, with the key {sealing.key().public}")
+
+
+@click.command()
+@click.option("--older-than", metavar="AGE", help="Trees whose runs all ended longer ago than this, such as '90 days'.")
+@click.option("--run", "run_id", metavar="ID", help="One finished run, with its children.")
+@click.option(
+    "--export", "file", type=click.Path(dir_okay=False, path_type=Path), help="Save their journals here first."
+)
+@click.option("--yes", is_flag=True, help="Don't ask. Without --export, nothing of them is kept.")
+def prune(older_than: str | None, run_id: str | None, file: Path | None, yes: bool) -> None:
+    """Delete finished runs for good. Their ids and heads stay on record, and the ids stay taken."""
+    if (older_than is None) == (run_id is None):
+        raise click.UsageError("Give either --older-than AGE or --run ID.")
+    _open()
+    from holdshort.approvals.audit import exporting, pruning
+    from holdshort.runs.clock import clock
+    from holdshort.runs.durations import parse_duration
+
+    if older_than is None:
+        trees = [pruning.one(run_id or "")]
+    else:
+        trees = pruning.older_than(clock.now() - parse_duration(older_than, field="--older-than"))
+    journals = [run for tree in trees for run, _, _ in tree]
+    if not journals:
+        click.echo("No finished run is that old.")
+        return
+    pruning.require_intact()
+    if not yes:
+        click.echo(f"Runs to delete for good, with their journals: {len(journals):,}.")
+        if file is None and click.confirm("Export them first?", default=True):
+            file = Path(click.prompt("To the file", default=f"pruned-{clock.now():%Y%m%d-%H%M%S}.jsonl")).expanduser()
+        click.confirm("Delete them?", abort=True)
+    if file:
+        _save(exporting.export("jsonl", reveal=True, actor=SYSTEM, journals=journals), file)
+    deleted = pruning.prune(trees, actor=SYSTEM)
+    kept = f" Kept, as they changed meanwhile: {len(journals) - deleted:,}." if deleted < len(journals) else ""
+    terminal.say(f"Runs pruned: {deleted:,}.{kept}" + (f" Their journals are in {file}." if file else ""))
+
+
+def _save(pieces: Iterable[str], file: Path) -> None:
+    """It is the only copy, and unmasked: never over another file, private, and on disk before anything is deleted."""
+    try:
+        with open(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as opened:
+            _write(pieces, opened)
+            os.fsync(opened.fileno())
+    except OSError as error:
+        raise Invalid(f"{file} cannot be written: {error.strerror}. Nothing was pruned.", field="--export") from None
+
+
+def _write(pieces: Iterable[str], to: BinaryIO) -> None:
+    for piece in pieces:
+        to.write(piece.encode())
+    to.flush()

@@ -1,0 +1,23 @@
+import pytest
+from django.test import override_settings
+
+from holdshort.approvals.audit import sealing
+from tests.support.shop import refund_order
+
+
+@pytest.fixture(autouse=True)
+def _own_key(tmp_path):
+    with override_settings(HOLDSHORT_HOME=tmp_path, HOLDSHORT_SEAL_KEY_FILE=tmp_path / "seal-key.pem"):
+        yield
+
+
+@pytest.fixture
+def runs(holdshort, world):
+    """Three finished runs, a, b and c. Each was sealed at its gate, after entry 6, and again at its end, entry 11."""
+    started = [holdshort.start_with(refund_order, {"order_id": "A7"}, id=id) for id in "abc"]
+    sealing.seal()
+    for run in started:
+        run.gate.approve("=cmd() looks fine", by="ada")
+    sealing.seal()
+    assert len(started[0].entries) == 11
+    return started
