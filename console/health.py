@@ -1,7 +1,68 @@
-"""What load balancers and supervisors ask."""
+"""What load balancers, supervisors and Prometheus ask. These need no sign-in, so they name no run, workflow or user."""
 
+import time
+from collections.abc import Iterator
+from functools import lru_cache
+
+from django.conf import settings
 from django.http import HttpRequest, HttpResponse
+from django.views.decorators.http import require_safe
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from holdshort.approvals import vitals
+from holdshort.runs import database
+from holdshort.runs.workers import tasks
+
+_MEASURED_EVERY = 2  # seconds, however often anyone asks
 
 
+@require_safe
 async def alive(request: HttpRequest) -> HttpResponse:
     return HttpResponse("ok\n", content_type="text/plain")
+
+
+@require_safe
+def ready(request: HttpRequest) -> HttpResponse:
+    parts = {"database": _database_answers()}
+    if settings.HOLDSHORT_REDIS_URL:
+        parts["broker"] = not tasks.broker_trouble(settings.HOLDSHORT_REDIS_URL)
+    said = "".join(f"{part}: {'ok' if works else 'unavailable'}\n" for part, works in parts.items())
+    return HttpResponse(said, content_type="text/plain", status=200 if all(parts.values()) else 503)
+
+
+@require_safe
+def metrics(request: HttpRequest) -> HttpResponse:
+    try:
+        return HttpResponse(_measured(time.monotonic() // _MEASURED_EVERY), content_type=CONTENT_TYPE_LATEST)
+    except database.UNAVAILABLE:
+        database.recover()
+        return HttpResponse("database: unavailable\n", content_type="text/plain", status=503)
+
+
+def _database_answers() -> bool:
+    try:
+        database.ping()
+    except database.UNAVAILABLE:
+        database.recover()
+        return False
+    return True
+
+
+@lru_cache(maxsize=1)
+def _measured(period: float) -> bytes:
+    registry = CollectorRegistry()
+    registry.register(_Vitals())
+    return generate_latest(registry)
+
+
+class _Vitals(Collector):
+    """Read from the database, so every server gives the same figures for the whole cluster."""
+
+    def collect(self) -> Iterator[Metric]:
+        for vital in vitals.measure():
+            family = GaugeMetricFamily(f"holdshort_{vital.name}", vital.meaning, labels=[vital.by] if vital.by else [])
+            for label, figure in vital.figures.items():
+                family.add_metric([label] if vital.by else [], figure)
+            yield family

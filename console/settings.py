@@ -18,6 +18,7 @@ WEB: dict[str, Any] = {
         "django.middleware.csrf.CsrfViewMiddleware",
         "django.contrib.auth.middleware.AuthenticationMiddleware",
         "django.contrib.messages.middleware.MessageMiddleware",
+        "django.middleware.clickjacking.XFrameOptionsMiddleware",
         "django_htmx.middleware.HtmxMiddleware",
     ],
     "TEMPLATES": [
@@ -45,6 +46,7 @@ WEB: dict[str, Any] = {
     "CSRF_FAILURE_VIEW": "holdshort.console.errors.stale_form",
     # Browsers share cookies between the ports of a host, where other Django sites often run.
     "SESSION_COOKIE_NAME": "holdshort_session",
+    "SESSION_COOKIE_AGE": 24 * 3600,  # also how soon a change at a sign-on provider takes hold
     "CSRF_COOKIE_NAME": "holdshort_csrf",
     "DATA_UPLOAD_MAX_NUMBER_FIELDS": 10_000,
 }

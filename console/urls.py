@@ -13,6 +13,7 @@ from holdshort.console.pages import (
     runs,
     search,
     signing,
+    single_sign_on,
     workers,
 )
 
@@ -22,6 +23,8 @@ urlpatterns = [
     path("healthz", health.alive),
     path("api/v1/", include("holdshort.console.api.urls")),
     path("login/", signing.sign_in),
+    path("login/oidc/", single_sign_on.begin),
+    path("login/oidc/callback/", single_sign_on.finish),
     path("logout/", signing.sign_out),
     path("welcome/dismiss/", signing.dismiss_guide),
     path("welcome/<token>/", signing.by_link),
@@ -37,6 +40,7 @@ urlpatterns = [
     path("runs/<id>/whole/", run.whole),
     path("runs/<id>/memory/", memory.show),
     path("runs/<id>/memory/<entry>/", memory.lineage),
+    path("runs/<id>/reveal/", run.reveal),
     path("runs/<id>/event/", operations.send_event),
     path("runs/<id>/retry/", include(_rewinding), {"retry": True}),
     path("runs/<id>/rollback/", include(_rewinding), {"retry": False}),
@@ -48,6 +52,8 @@ urlpatterns = [
     path("selected/gates/assignee/", inbox.hand_over),
     path("selected/runs/<operation>/", operations.operate),
     path("audit/", audit.show),
+    path("audit/export/", audit.export),
+    path("audit/verify/", audit.verify),
     path("workers/", workers.show),
     path("maintenance/", workers.windows),
     path("maintenance/add/", workers.schedule),

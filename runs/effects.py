@@ -76,4 +76,7 @@ def record_late(tx: Transition, call: Call, result: list[Json], *, actor: str) -
             withdraw_gate(owner, "The action's result arrived after all.")
     owner.append(entry, actor=actor, step=effect.step)
     if entry.stands:
-        post.keeper.alarm(owner, f"“{effect.title}” went through late, and no step accounts for it.")
+        post.keeper.alarm(
+            owner,
+            f"“{effect.action if owner.life.masked else effect.title}” went through late, and no step accounts for it.",
+        )

@@ -17,7 +17,7 @@ from holdshort.runs.hints import hints
 from holdshort.runs.models import JournalEntry, SystemJournal
 from holdshort.runs.refusals import NotFound
 from holdshort.runs.values import Json, dumps, printable
-from holdshort.runs.vocabulary import SYSTEM
+from holdshort.runs.vocabulary import MASK, SYSTEM
 
 _BATCH = 5000
 
@@ -56,11 +56,13 @@ def columns(before: Lifecycle, after: Lifecycle, entry: Entry, body: p.Payload) 
     if isinstance(body, p.Attempted | p.StepOpened | p.ActionProposed):
         changed = {"step": entry.step, "step_name": body.name}
     elif isinstance(body, p.Failed):
-        changed = {"error": printable(f"{body.error['type']}: {body.error['message']}", 300)}
+        changed = {"error": printable(f"{body.error['type']}: {MASK if after.masked else body.error['message']}", 300)}
     elif isinstance(body, p.Aborted):
         changed = {"error": ""}
     elif isinstance(body, p.Rewound):
         changed = {"step": (entry.step or 1) - 1, "step_name": "", "error": ""}
+    if after.masked and not before.masked:  # lists and searches read these columns with no regard for the reader
+        changed |= {"summary": MASK, "error": ""}
     if after is not before:
         changed |= standing(after) | {"lifecycle": dumps(asdict(after))}
     return changed

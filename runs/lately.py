@@ -5,10 +5,10 @@ from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
 
-from django.db.models import Max, QuerySet
+from django.db.models import Exists, Max, OuterRef, QuerySet
 
 from holdshort.runs import payloads as p
-from holdshort.runs.models import JournalEntry
+from holdshort.runs.models import JournalEntry, Run
 from holdshort.runs.values import Json, dumps, loads, plain, printable
 
 ENTRIES = 50_000
@@ -31,9 +31,10 @@ def costs(since: datetime) -> Iterator[tuple[datetime, Decimal]]:
 
 
 def facts(query: str, limit: int) -> list[Fact]:
-    """Facts whose key or value has each word of `query`, newest first."""
+    """Facts whose key or value has each word of `query`, newest first. Masked runs are left out."""
     words = printable(query, 500).split()[:10]
     found = _newest().filter(kind__in=(p.Kind.STEP_COMPLETED, p.Kind.STARTED, p.Kind.REWOUND))
+    found = found.filter(~Exists(Run.objects.filter(id=OuterRef("run"), masked=True)))
     for word in ('[{"key":', *(dumps(word)[1:-1] for word in words)):
         found = found.filter(payload__icontains=word)
     matches = []

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from django.db.models import Count, Q, QuerySet
+from django.db.models import Q, QuerySet
 
 from holdshort.runs import payloads as p
 from holdshort.runs.entries import Entry
@@ -27,18 +27,13 @@ class Ends:
 def matching(
     runs: QuerySet[Run], *, status: Status | None = None, workflow: str = "", parent: str = "", query: str = ""
 ) -> QuerySet[Run]:
-    """Each word of `query` must occur in the run's id, workflow, or unless they are masked, its input or error."""
+    """Each word of `query` must occur in the run's id, workflow, input or error."""
     exact = {"status": status, "workflow": workflow, "parent": parent}
     runs = runs.filter(**{name: printable(value) for name, value in exact.items() if value})
     for word in printable(query, 500).split()[:10]:
-        in_values = (Q(summary__icontains=word) | Q(error__icontains=word)) & Q(masked=False)
-        runs = runs.filter(Q(id__icontains=word) | Q(workflow__icontains=word) | in_values)
+        fields = ("id", "workflow", "summary", "error")
+        runs = runs.filter(Q(*((f"{name}__icontains", word) for name in fields), _connector=Q.OR))
     return runs
-
-
-def counts(runs: QuerySet[Run]) -> dict[Status, int]:
-    found = dict(runs.order_by().values_list("status").annotate(Count("*")))
-    return {status: found.get(status, 0) for status in Status}
 
 
 def ends(runs: Sequence[Run]) -> dict[str, Ends]:

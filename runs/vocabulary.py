@@ -5,6 +5,9 @@ from enum import StrEnum
 SYSTEM = "system"
 """The actor of what the engine does by itself, and the name of the journal that belongs to no run."""
 
+MASK = "•••"
+"""Stands for a value of a run that has handled sensitive data."""
+
 
 def is_person(actor: str) -> bool:
     """Whether a user acted, rather than `system`, `policy:NAME` or `worker:ID`."""

@@ -1,14 +1,11 @@
-"""Adding and changing users and their tokens. Each change is an entry in the system journal."""
+"""Adding and changing users. Each change is an entry in the system journal."""
 
-import hashlib
 import re
-import secrets
 import unicodedata
 from collections.abc import Iterable
 
-from holdshort.approvals.access.models import Role, Token, User
+from holdshort.approvals.access.models import Role, User
 from holdshort.runs import database, journal
-from holdshort.runs.clock import clock
 from holdshort.runs.refusals import Conflict, Invalid, NotFound
 from holdshort.runs.values import printable
 from holdshort.runs.vocabulary import SYSTEM
@@ -25,7 +22,7 @@ def add_user(name: str, *, role: Role, groups: Iterable[str] = (), password: str
     name = unicodedata.normalize("NFKC", name.strip())  # as the sign-in form does
     if not _NAME.fullmatch(name) or name.lower() == SYSTEM:
         raise Invalid(f"must be up to 150 letters, digits and _ . @ + -, and not {SYSTEM!r}.", field="name")
-    user = User(name=name, role=role, groups=group_names(groups, field="group"))
+    user = User(name=name, role=role, groups=group_names(groups, field="groups"))
     _set_password(user, password)
     with database.atomic():
         database.serialize("users")
@@ -46,7 +43,7 @@ def change_user(
     actor: str,
 ) -> User:
     """What is None stays as it is. A new password ends the user's sign-ins."""
-    named = None if groups is None else group_names(groups, field="group")
+    named = None if groups is None else group_names(groups, field="groups")
     asked = {"role": role and str(role), "groups": named, "is_active": active}
     with database.atomic():
         database.serialize("users")
@@ -73,20 +70,6 @@ def find(name: str) -> User:
     raise NotFound(f"There is no user {printable(name, 150)!r}. Add one with `holdshort user add`.")
 
 
-def add_token(name: str, *, actor: str) -> str:
-    secret = f"hs_{secrets.token_urlsafe(32)}"
-    with database.atomic():
-        user = find(name)
-        token = Token.objects.create(user=user, digest=_digest(secret), created_at=clock.now())
-        journal.record("token_added", {"name": user.name, "token": token.pk}, actor=actor)
-    return secret
-
-
-def bearer(secret: str) -> User | None:
-    """Whose token this is, unless they are disabled."""
-    return User.objects.filter(tokens__digest=_digest(secret), is_active=True).first()
-
-
 def group_names(groups: Iterable[str], *, field: str) -> list[str]:
     """Groups are plain names, the same in any case."""
     names = list(dict.fromkeys(unicodedata.normalize("NFKC", group).strip().lower() for group in groups))
@@ -98,11 +81,7 @@ def group_names(groups: Iterable[str], *, field: str) -> list[str]:
 
 
 def _set_password(user: User, password: str | None) -> None:
-    if password is not None and len(password) < MIN_PASSWORD:
-        raise Invalid(f"must be at least {MIN_PASSWORD} characters long.", field="password")
+    if password is not None and not MIN_PASSWORD <= len(password) <= 1000:
+        raise Invalid(f"must be from {MIN_PASSWORD} to 1,000 characters long.", field="password")
     user.set_password(password)
-
-
-def _digest(secret: str) -> str:
-    # A token is 256 random bits, so a slow hash would add nothing.
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+    user.failures, user.locked_until = 0, None

@@ -10,17 +10,16 @@ from holdshort.runs import titles
 from holdshort.runs.entries import Entry
 from holdshort.runs.values import Json, dumps, loads
 from holdshort.runs.values.tags import tag_of
-
-MASK = "•••"
+from holdshort.runs.vocabulary import MASK
 
 _KEPT = frozenset(
     """
     action active allowed at attempts author by by_hand category change checked child children claim confidence cost
     demands edit edited effect escalated_to event exact expected fate fetched_at final forget free from_step gate
-    guard held_back id idempotent key kind labels last masked mode module ms name needs note notify number on origin
-    outcome plan policies possibly_done read_by reads reason recent rejected remaining retried_children retry_at run
-    schema seen settles source stands state status step steps then through tokens type undoable until verdict via
-    worker workflow
+    guard held_back id idempotent key kind labels last masked mode module ms name needs note notify number on
+    origin verdicts outcome plan policies possibly_done read_by reads reason recent rejected remaining retried_children
+    retry_at run schema seen settles source stands state status step steps then through tokens type undoable until
+    verdict via worker workflow
     """.split()  # noqa: SIM905 - easier to read than eighty quoted words
 )
 _OF_POLICIES = ("Policy “", "No policy ", "The run has data labelled ")
@@ -29,6 +28,8 @@ _OF_POLICIES = ("Policy “", "No policy ", "The run has data labelled ")
 def entry(stored: Entry) -> Entry:
     said = loads(stored.payload)
     masked = fields(said)
+    if said.get("type") == "spawn":  # its children's ids
+        masked |= {name: said[name] for name in ("output", "preview") if name in said}
     if stored.kind == "assigned":
         masked["to"] = said.get("to", "")
     if "reason" in said and stored.actor.startswith("worker:"):  # code wrote it, not a person

@@ -20,6 +20,9 @@ class User(AbstractBaseUser):
     role = models.TextField()
     groups = JsonText(default=list)
     is_active = models.BooleanField(default=True)
+    subject = models.CharField(max_length=1000, null=True, blank=True, unique=True)  # at the sign-on provider
+    failures = models.IntegerField(default=0)  # of the password, in a row
+    locked_until = models.DateTimeField(null=True)
 
     USERNAME_FIELD = "name"
     objects = BaseUserManager["User"]()
@@ -28,7 +31,11 @@ class User(AbstractBaseUser):
 class Token(models.Model):
     user = models.ForeignKey(User, models.PROTECT, related_name="tokens")
     digest = models.TextField(unique=True)  # the token itself is shown once, and not kept
+    label = models.TextField(default="")
     created_at = models.DateTimeField()
+    expires_at = models.DateTimeField(null=True)
+    revoked_at = models.DateTimeField(null=True)
+    used_at = models.DateTimeField(null=True)  # to the minute
 
 
 class Reveal(models.Model):

@@ -1,6 +1,6 @@
 """Whose values a reader sees. Sensitive ones are masked for everyone, until an operator reveals them, on record."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -15,8 +15,9 @@ from holdshort.runs.entries import Entry
 from holdshort.runs.fold.history import History
 from holdshort.runs.models import JournalEntry, Run
 from holdshort.runs.operations import reasons
-from holdshort.runs.refusals import Conflict
-from holdshort.runs.values import Json
+from holdshort.runs.paging import Page
+from holdshort.runs.refusals import Conflict, Forbidden
+from holdshort.runs.vocabulary import MASK
 
 REVEALED_FOR = timedelta(minutes=30)
 
@@ -25,7 +26,7 @@ def reveal(user: User, run_id: str, *, reason: str | None = None) -> None:
     """Show this user the values of the run's whole tree, for a while."""
     rights.require(user, rights.Right.REVEAL)
     run = rights.run(user, run_id)
-    if not run.masked:
+    if not Sight(None).hidden_in_tree(run):
         raise Conflict(f"Run {run.id} has no sensitive data, so nothing in it is masked.", state=run.status)
     with database.atomic():
         Reveal.objects.filter(until__lt=clock.now()).delete()
@@ -54,26 +55,23 @@ class Sight:
             runs = runs.exclude(kind="outside", started_by=user.name)
         return set(runs.values_list("id", flat=True)) if run_ids else set()
 
-    def runs(self, runs: Sequence[Run]) -> Sequence[Run]:
-        hidden = self.hidden([run.id for run in runs if run.masked])
-        for run in runs:
-            if run.id in hidden:
-                run.summary, run.error = masking.MASK, run.error and f"{run.error.partition(':')[0]}: {masking.MASK}"
-        return runs
-
     def ends(self, runs: Sequence[Run]) -> dict[str, listing.Ends]:
         found = listing.ends(runs)
         for run_id in self.hidden([run.id for run in runs if run.masked]):
             found[run_id] = listing.Ends(**masking.fields(vars(found[run_id])))
         return found
 
-    def gates(self, gates: Sequence[Gate]) -> Sequence[Gate]:
+    def gates(self, found: Iterable[Gate]) -> list[Gate]:
+        gates = list(found)
         hidden = self.hidden([gate.run_id for gate in gates])
         masked = [gate for gate in gates if gate.run_id in hidden and not gate.masked]
         prefetch_related_objects(masked, "decisions")
         for gate in masked:
             _mask(gate)
         return gates
+
+    def page(self, page: Page[Gate]) -> Page[Gate]:
+        return Page(self.gates(page.items), page.next)
 
     def gate(self, gate: Gate) -> Gate:
         return self.gates([gate])[0]
@@ -83,10 +81,14 @@ class Sight:
         read = (Entry._make(getattr(entry, name) for name in Entry._fields) for entry in entries)
         return [masking.entry(entry) if entry.run in hidden else entry for entry in read]
 
-    def shown(self, run: Run, said: dict[str, Json]) -> dict[str, Json]:
-        """A plan, which may quote any run of the tree."""
+    def hidden_in_tree(self, run: Run) -> str:
+        """A run of this tree whose values are hidden, if there is one. A plan may quote any of them."""
         family = Run.objects.filter(Q(id=run.id) | Q(root=run.root, parent__isnull=False), masked=True)
-        return masking.fields(said) if self.hidden(family.values_list("id", flat=True)[:1]) else said
+        return next(iter(self.hidden(list(family.values_list("id", flat=True)[:1]))), "")
+
+    def require(self, run: Run) -> None:
+        if self.hidden_in_tree(run):
+            raise Forbidden("This has sensitive values, which are masked. Reveal them first.")
 
     @contextmanager
     def history(self, run: Run) -> Iterator[History]:
@@ -105,11 +107,11 @@ def _mask(gate: Gate) -> None:
     if not deferred & {"arguments", "proposed"}:
         changed = set(gate.changes)
     gate.masked, gate.title = True, masking.title(gate.action)
-    gate.template = masking.MASK
+    gate.template = MASK
     for name in {"proposed", "arguments"} - deferred:
         setattr(gate, name, masking.by_name(getattr(gate, name)))
     for name in changed:  # so that it still shows which were edited
-        gate.arguments[name] = f"{masking.MASK} (edited)"
+        gate.arguments[name] = f"{MASK} (edited)"
     for name, value in masking.fields(
         {n: getattr(gate, n) for n in {"why", "memory", "context", "value"} - deferred}
     ).items():

@@ -15,6 +15,7 @@ from holdshort.runs.vocabulary import SYSTEM, Verdict
 NEWEST_FIRST = ("-id",)
 
 _CHARACTER = r'([^"\\]|\\.)'
+_ROUTINE = (Kind.STARTED, "signed_in", "signed_out")
 _ABOUT_ACTIONS = (Kind.ACTION_PROPOSED, Kind.ACTION_ALLOWED, Kind.ACTION_STARTED, Kind.GATE_OPENED, Kind.DECIDED)
 
 
@@ -38,7 +39,7 @@ def entries(user: User, wanted: Filter) -> QuerySet[JournalEntry]:
     if wanted.people or wanted.verdict or (wanted.actor and not wanted.actor.startswith("worker:")):
         found = found.filter(~Q(actor__startswith="worker:"))  # as the index words it
     if wanted.people:
-        found = found.exclude(actor=SYSTEM).exclude(actor__contains=":").exclude(kind=Kind.STARTED)
+        found = found.exclude(actor=SYSTEM).exclude(actor__contains=":").exclude(kind__in=_ROUTINE)
     if wanted.action:
         found = found.filter(_says("name", wanted.action), kind__in=(*_ABOUT_ACTIONS, Kind.STEP_COMPLETED))
     if wanted.verdict:

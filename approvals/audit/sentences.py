@@ -168,6 +168,18 @@ def _in_system(kind: str, said: dict[str, Json]) -> str:
         case "user_changed":
             changed = [_changes(said["changes"]), "a new password" if said["password"] else ""]
             return f"changed the user {said['name']}: {', '.join(filter(None, changed))}"
+        case "signed_in":
+            return _counted(f"signed in by {said['by']}, from {said['address'] or 'this machine'}", said)
+        case "signed_out":
+            return _counted("signed out", said)
+        case "sign_in_refused":
+            return _counted(f"refused a sign-in as {said['name'] or 'an unknown name'}, from {said['address']}", said)
+        case "decision_refused":
+            return _counted(f"tried to {said['tried']} a gate, and was refused: {said['why']}", said)
+        case "user_locked":
+            return f"locked the password of {said['name']}, after repeated failures"
+        case "token_revoked":
+            return f"revoked {said['name']}'s token {said['token']} {said['label']}".strip()
         case "revealed":
             return _because(f"revealed the sensitive values of run {said['run']}", said["reason"])
         case "audit_exported":
@@ -190,6 +202,11 @@ def _in_system(kind: str, said: dict[str, Json]) -> str:
         case _:
             sentence: str = said["sentence"]
             return sentence[:1].lower() + sentence[1:]
+
+
+def _counted(told: str, said: dict[str, Json]) -> str:
+    told += f" ({said['unrecorded']:,} more before this were only counted)" if "unrecorded" in said else ""
+    return f"{told} (more like this within the hour are only counted)" if "last" in said else told
 
 
 def _unknown(kind: str, said: Json) -> str:

@@ -7,14 +7,14 @@ from holdshort.approvals.access.models import User
 from holdshort.approvals.gates import deciding, kinds
 from holdshort.approvals.gates.models import Gate, Via
 from holdshort.approvals.many import for_each
-from holdshort.runs.refusals import Invalid, Refusal
+from holdshort.runs.refusals import Forbidden, Invalid, Refusal
 from holdshort.runs.values import printable
 from holdshort.runs.vocabulary import GateKind, Verdict
 
 
 def why_not_together(gates: Sequence[Gate]) -> str:
     if alone := next((gate for gate in gates if gate.kind in (*kinds.DELICATE, GateKind.REWIND)), None):
-        return f"A gate of kind {alone.kind} is decided on its own: “{alone.title}”."
+        return f"A gate of kind {alone.kind} is decided on its own: {alone.id}, about {alone.action}."
     if len({(gate.kind, gate.action) for gate in gates}) > 1:
         return "Only gates of one kind, about one action, can be decided together."
     return ""
@@ -24,10 +24,12 @@ def decide(
     user: User, versions: Mapping[str, int | None], verdict: Verdict, reason: str | None
 ) -> dict[str, Refusal | None]:
     """`versions` has each gate's id, and the version that was seen. Gives the refusal, if any, of each."""
-    rights.require(user, rights.Right.DECIDE)
+    if obstacle := rights.why_not(user, rights.Right.DECIDE):
+        deciding.record_refusal(user, next(iter(versions), ""), verdict, refusal := Forbidden(obstacle))
+        raise refusal
     if verdict == Verdict.EDIT:
         raise Invalid("cannot be edit in a batch. Edit each gate on its own.", field="verdict")
-    named = Gate.objects.filter(id__in=[printable(id) for id in list(versions)[:1000]]).only("kind", "action", "title")
+    named = Gate.objects.filter(id__in=[printable(id) for id in list(versions)[:1000]]).only("kind", "action")
     if obstacle := why_not_together(list(named)):
         raise Invalid(obstacle, field="gates")
 

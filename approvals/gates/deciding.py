@@ -5,16 +5,18 @@ from dataclasses import dataclass
 
 from holdshort.approvals.access import rights
 from holdshort.approvals.access.models import User
+from holdshort.approvals.access.sight import Sight
+from holdshort.approvals.audit import attempts
 from holdshort.approvals.gates import deadlines, demands, keeper, kinds, recording, signals, standing
 from holdshort.approvals.gates.demands import Approver
 from holdshort.approvals.gates.models import Decision, Gate, Via
 from holdshort.runs import titles
 from holdshort.runs.operations import reasons
 from holdshort.runs.operations.starting import storable
-from holdshort.runs.refusals import Conflict, Forbidden, Invalid
+from holdshort.runs.refusals import Conflict, Forbidden, Invalid, Refusal
 from holdshort.runs.schemas import fit, fit_changes
 from holdshort.runs.transitions import Transition, transition
-from holdshort.runs.values import Json, same
+from holdshort.runs.values import Json, printable, same
 from holdshort.runs.vocabulary import GateStatus, Verdict
 
 _OUTCOMES = {
@@ -38,6 +40,20 @@ class Choice:
 
 
 def decide(user: User, gate_id: str, choice: Choice) -> Gate:
+    try:
+        return _decide(user, gate_id, choice)
+    except (Conflict, Forbidden) as refusal:
+        record_refusal(user, gate_id, choice.verdict, refusal)
+        raise
+
+
+def record_refusal(user: User, gate_id: str, verdict: str, refusal: Refusal) -> None:
+    """In the system's journal, so that the run's own holds only what took effect."""
+    said = {"gate": printable(gate_id, 100), "tried": printable(verdict, 20), "why": printable(str(refusal), 300)}
+    attempts.record("decision_refused", said, actor=user.name, whose=user.name)
+
+
+def _decide(user: User, gate_id: str, choice: Choice) -> Gate:
     rights.require(user, rights.Right.DECIDE)
     found = rights.gate(user, gate_id, only=("run_id", "acts_at"))
     deadlines.enforce(found)  # a deadline binds from its moment, not from the next sweep
@@ -65,7 +81,7 @@ def decide_locked(tx: Transition, user: User, gate: Gate, choice: Choice) -> Non
     outcome = _outcome(gate, verdict, Approver(user.name, user.groups))
     decision = Decision(by=user.name, groups=user.groups, verdict=verdict, reason=reason, via=choice.via)
     decision.changes, decision.value = changes, gate.value if verdict == Verdict.EDIT else []
-    recording.record(tx, gate, decision, outcome, seen=seen)
+    recording.record(tx, gate, decision, outcome, seen=seen, masked=Sight(user).hides(tx.run))
     if added and gate.is_open:
         signals.opened.send(Gate, gate=gate)
 

@@ -21,7 +21,9 @@ _STANDING = (
 )
 
 
-def record(tx: Transition, gate: Gate, decision: Decision, outcome: GateStatus, *, seen: int) -> None:
+def record(
+    tx: Transition, gate: Gate, decision: Decision, outcome: GateStatus, *, seen: int, masked: bool = False
+) -> None:
     """`seen` is the gate's version before this decision. The outcome is still `open` while approvals are missing."""
     edit = None if decision.verdict == Verdict.EDIT or seen == 1 else gate.decisions.filter(verdict=Verdict.EDIT).last()
     decided = p.Decided(
@@ -43,6 +45,7 @@ def record(tx: Transition, gate: Gate, decision: Decision, outcome: GateStatus, 
             "hash": tx.hash,
             "policies": {demand["policy"]: demand["version"] for demand in gate.demands},
             "via": str(decision.via),
+            **({"masked": True} if masked else {}),
         },
     )
     decision.gate, decision.seq, decision.version, decision.at = gate, tx.head + 1, gate.version, clock.now()

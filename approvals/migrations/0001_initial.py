@@ -24,6 +24,9 @@ class Migration(migrations.Migration):
                 ("role", models.TextField()),
                 ("groups", holdshort.runs.fields.JsonText(default=list)),
                 ("is_active", models.BooleanField(default=True)),
+                ("subject", models.TextField(null=True, unique=True)),
+                ("failures", models.IntegerField(default=0)),
+                ("locked_until", models.DateTimeField(null=True)),
             ],
             options={
                 "abstract": False,
@@ -92,6 +95,14 @@ class Migration(migrations.Migration):
             fields=[
                 ("journal", models.TextField(primary_key=True, serialize=False)),
                 ("seq", models.IntegerField()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Tally",
+            fields=[
+                ("key", models.TextField(primary_key=True, serialize=False)),
+                ("since", models.DateTimeField()),
+                ("count", models.BigIntegerField(default=0)),
             ],
         ),
         migrations.CreateModel(
@@ -222,7 +233,11 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("digest", models.TextField(unique=True)),
+                ("label", models.TextField(default="")),
                 ("created_at", models.DateTimeField()),
+                ("expires_at", models.DateTimeField(null=True)),
+                ("revoked_at", models.DateTimeField(null=True)),
+                ("used_at", models.DateTimeField(null=True)),
                 (
                     "user",
                     models.ForeignKey(

@@ -1,6 +1,7 @@
 """From a policy as a person wrote it to a `Rule`, or to a message that names the place and the cause."""
 
 import difflib
+import re
 from collections.abc import Collection
 from dataclasses import fields
 from datetime import timedelta
@@ -69,6 +70,9 @@ def _require_sense(made: Rule, at: str) -> None:
 
 def _match(written: Json, at: str) -> Match:
     given = _object(written, [field.name for field in fields(Match)], at)
+    # Read as left out, an empty part would widen the rule to every action.
+    if empty := [part for part, value in written.items() if value is None or value == []]:
+        raise Invalid("is empty. Give it a value, or leave it out to match any.", field=dotted(at, empty[0]))
     sensitive, over = given.get("sensitive"), given.get("running_over")
     if sensitive is False:
         raise Invalid("must be true or name labels. Leave it out for actions with none.", field=dotted(at, "sensitive"))
@@ -114,8 +118,8 @@ def _operand(operator: str, operand: Json, at: str) -> Json:
         operand = format(parse_number(number_text(operand), field=at), "f")  # as it was written, unrounded
     if operator in ("eq", "ne") or type(operand) is int or comparing.moment(operand):
         return operand
-    if not isinstance(operand, str):
-        raise Invalid(f"must be a number or a date, not {quote(operand)}.", field=at)
+    if not isinstance(operand, str) or re.search(r"[a-df-z/]|\d\.\d\d?\.", operand, re.IGNORECASE):
+        raise Invalid(f"must be a number, or a date such as 2030-01-31, not {quote(operand)}.", field=at)
     return format(parse_number(operand, field=at), "f")
 
 
@@ -131,9 +135,13 @@ def _object(written: Json, known: Collection[str], at: str) -> dict[str, Json]:
 
 
 def _text(value: Json, at: str) -> str:
-    if not isinstance(value, str) or not 0 < len(value.strip()) <= 200 or not value.strip().isprintable():
-        raise Invalid("must be text on one line, of 1 to 200 characters.", field=at)
-    return value.strip()
+    if value is None:
+        raise Invalid("is required.", field=at)
+    if not isinstance(value, str) or not 0 < len(text := " ".join(value.split())) <= 200:
+        raise Invalid("must be text of 1 to 200 characters.", field=at)
+    if hidden := [character for character in text if not character.isprintable()]:
+        raise Invalid(f"has the invisible character U+{ord(hidden[0]):04X}. Take it out.", field=at)
+    return text
 
 
 def _names(value: Json, at: str) -> str | list[str] | None:

@@ -1,13 +1,14 @@
 """Before a rule is saved: what it would have done to the latest actions, or to steps that reported a confidence."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from django.db.models import Max, Q
 
-from holdshort.approvals.access import rights
+from holdshort.approvals.access import masking, rights
 from holdshort.approvals.access.models import User
+from holdshort.approvals.access.sight import Sight
 from holdshort.approvals.gates.models import Gate, Via
 from holdshort.approvals.policies import checking, judging, store
 from holdshort.approvals.policies.rules import Rule
@@ -57,6 +58,10 @@ def preview(user: User, written: Json) -> Preview:
     future = [*(other for other in current if other.name != rule.name), rule]
     found = {GateKind.ACTION: _actions, GateKind.REVIEW: _confident_steps}.get(rule.match.opens)
     pasts = sorted(found() if found else (), key=lambda past: past.at, reverse=True)[:LATEST]
+    hidden = Sight(user).hidden([past.run for past in pasts])
+    # Trying conditions on a masked action's arguments would give them away.
+    pasts = [past for past in pasts if not (past.run in hidden and rule.match.arguments)]
+    pasts = [replace(past, title=masking.title(past.proposal.action)) if past.run in hidden else past for past in pasts]
     cases, changes = [], []
     for past in pasts:
         now, then = judging.judge(current, past.proposal), judging.judge(future, past.proposal)

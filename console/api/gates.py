@@ -9,6 +9,7 @@ from ninja import Query
 from pydantic import BaseModel, Field
 
 from holdshort.approvals.access import rights
+from holdshort.approvals.access.sight import Sight
 from holdshort.approvals.gates import assigning, batches, deciding, kinds, listing, models, outside, standing
 from holdshort.console.api import holding
 from holdshort.console.api.routing import Limit, Listed, Outcome, Request, Router, Sent, Whole, listed, outcomes
@@ -56,6 +57,7 @@ class Gate(BaseModel):
     memory: list[Json]
     context: Json
     labels: list[str]
+    masked: bool
     version: int
     deadline: datetime | None
     assignee: str | None
@@ -123,7 +125,7 @@ def list_gates(
     gates = listing.matching(rights.gates(request.auth), status=status, run=run, kind=kind, query=q)
     gates = (listing.mine(gates, request.auth) if mine else gates).prefetch_related("decisions", "run")
     order = listing.MOST_URGENT_FIRST if status == GateStatus.OPEN else listing.NEWEST_FIRST
-    return listed(paging.page(gates, order, cursor=cursor, limit=limit), Gate.of)
+    return listed(Sight(request.auth).page(paging.page(gates, order, cursor=cursor, limit=limit)), Gate.of)
 
 
 @router.post("/gates/decisions", response=Listed[Outcome])
@@ -141,7 +143,7 @@ def get_gate(
     gate = rights.gate(request.auth, id)
     if wait and (gate.is_open or outside.clearance(gate) == outside.Clearance.WAIT):
         response[holding.HEADER] = f"{wait} {quote(gate.run_id)}"
-    return Gate.of(gate)
+    return Gate.of(Sight(request.auth).gate(gate))
 
 
 @router.post("/gates/{id}/decision", response=Gate, by_alias=True)
@@ -153,10 +155,10 @@ def decide_gate(request: Request, id: str, body: Choice) -> Gate:
     choice = deciding.Choice(
         verdict=body.verdict, reason=body.reason, arguments=body.arguments, value=value, version=body.version
     )
-    return Gate.of(deciding.decide(request.auth, id, choice))
+    return Gate.of(Sight(request.auth).gate(deciding.decide(request.auth, id, choice)))
 
 
 @router.post("/gates/{id}/assign", response=Gate, by_alias=True)
 def assign_gate(request: Request, id: str, body: Assignment) -> Gate:
     """Advice, not a lock."""
-    return Gate.of(assigning.assign(request.auth, id, body.to, note=body.note))
+    return Gate.of(Sight(request.auth).gate(assigning.assign(request.auth, id, body.to, note=body.note)))

@@ -6,7 +6,7 @@ from ninja import Status
 from pydantic import BaseModel
 
 from holdshort.approvals import interventions
-from holdshort.approvals.access import rights
+from holdshort.approvals.access import masking, rights
 from holdshort.approvals.access.sight import Sight
 from holdshort.approvals.gates.models import Via
 from holdshort.console.api import shapes
@@ -119,8 +119,7 @@ def send_event(request: Request, id: str, name: str, body: Event) -> Status[Acce
 def _rewind(request: Request, id: str, body: Planned, **asked: Json) -> shapes.Run | Plan:
     rewind = Rewind(reason=body.reason, plan=body.plan, dry_run=body.dry_run, **asked)
     plan = interventions.rewind(request.auth, id, rewind, via=Via.API)
-    return (
-        Plan(**Sight(request.auth).shown(rights.run(request.auth, id), plan.shown()))
-        if body.dry_run
-        else get_run(request, id)
-    )
+    if not body.dry_run:
+        return get_run(request, id)
+    hidden = Sight(request.auth).hidden_in_tree(rights.run(request.auth, id))
+    return Plan(**masking.fields(plan.shown()) if hidden else plan.shown())

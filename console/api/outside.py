@@ -5,6 +5,7 @@ from typing import Annotated
 from ninja import Status
 from pydantic import Field
 
+from holdshort.approvals.access.sight import Sight
 from holdshort.approvals.gates import outside
 from holdshort.console.api import gates
 from holdshort.console.api.gates import Gate
@@ -41,17 +42,21 @@ def ask_for_approval(request: Request, body: Asked) -> Status[Gate]:
     """Opens a gate in a run of its own. Act when its `clearance` is `go`. The same id gives the same gate, with 200."""
     fields = dict(body)
     gate, new = outside.ask(request.auth, outside.Request(schema=fields.pop("edit_schema"), **fields))
-    return Status(201 if new else 200, Gate.of(gate))
+    return Status(201 if new else 200, Gate.of(Sight(request.auth).gate(gate)))
 
 
 @router.post("/gates/{id}/result", response=Gate, by_alias=True)
 def report_result(request: Request, id: str, body: Result) -> Gate:
     """What the agent then did: a `value` or an `error`. It ends the run, and is safe to send twice."""
     value = body.given("value") if body.error is None or body.value is not None else []
-    return Gate.of(outside.report(request.auth, id, value=value, error=body.error, error_type=body.error_type))
+    return Gate.of(
+        Sight(request.auth).gate(
+            outside.report(request.auth, id, value=value, error=body.error, error_type=body.error_type)
+        )
+    )
 
 
 @router.post("/gates/{id}/withdraw", response=Gate, by_alias=True)
 def withdraw_request(request: Request, id: str, body: Withdrawal) -> Gate:
     """The agent gives up without having acted. Its gate leaves the inbox, and its run is aborted."""
-    return Gate.of(outside.withdraw(request.auth, id, reason=body.reason))
+    return Gate.of(Sight(request.auth).gate(outside.withdraw(request.auth, id, reason=body.reason)))

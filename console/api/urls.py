@@ -12,7 +12,7 @@ from ninja.operation import Operation
 from ninja.parser import Parser
 from ninja.security import HttpBearer
 
-from holdshort.approvals.access import accounts
+from holdshort.approvals.access import tokens
 from holdshort.approvals.access.models import User
 from holdshort.console.api import (
     alerts,
@@ -34,7 +34,7 @@ class Token(HttpBearer):
     def authenticate(self, request: HttpRequest, token: str) -> User | None:
         # The command line reads the local database by calling the API in its own process. No header maps to this key.
         local: User | None = request.META.get("holdshort.user")
-        return local or accounts.bearer(token)
+        return local or tokens.bearer(token)
 
 
 class _ExactJson(Parser):

@@ -23,10 +23,12 @@ register.filter("public_title", public_title)
 def news(user: User) -> dict[str, Any]:
     """For the banner: what is firing, and the newest alert and gate, which the browser may notify of."""
     counts = listing.firing_by_rule(user)
-    latest = Gate.objects.only("status", "title", "labels", "workflow", "opened_at").order_by("-opened_at", "-id")[:5]
+    latest = Gate.objects.select_related("run").only(
+        "status", "title", "labels", "workflow", "opened_at", "run__masked"
+    )
     return {
         "counts": list(counts.items()),
         "total": sum(counts.values()),
         "alert": listing.matching(user, status=AlertStatus.FIRING).order_by("id").last() if counts else None,
-        "gate": next((gate for gate in latest if gate.is_open), None),
+        "gate": next((gate for gate in latest.order_by("-opened_at", "-id")[:5] if gate.is_open), None),
     }

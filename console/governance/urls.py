@@ -1,7 +1,7 @@
 from django.urls import path
 from django.views.generic import RedirectView
 
-from holdshort.console.governance import alert_rules, alerts, channels, policies, policy_files
+from holdshort.console.governance import alert_rules, alerts, channels, people, policies, policy_files
 
 urlpatterns = [
     path("alerts/", alerts.show),
@@ -20,7 +20,16 @@ urlpatterns = [
     path("policies/import/preview/", policy_files.preview),
     path("policies/<key>/", policies.edit),
     path("policies/<key>/delete/", policies.delete),
-    path("settings/", RedirectView.as_view(url="/settings/channels/")),
+    path("settings/", RedirectView.as_view(url="/settings/users/")),
+    path("settings/users/", people.users),
+    path("settings/user/", people.edit_user),
+    path("settings/user/save/", people.save_user),
+    path("settings/groups/", people.groups),
+    path("settings/tokens/", people.list_tokens),
+    path("settings/tokens/add/", people.add_token),
+    path("settings/tokens/<int:id>/revoke/", people.revoke_token),
+    path("settings/password/", people.password),
+    path("settings/password/change/", people.change_password),
     path("settings/channels/", channels.show),
     path("settings/channels/new/", channels.edit),
     path("settings/channels/save/", channels.save),

@@ -1,9 +1,14 @@
 """Who did what, and why."""
 
-from typing import Any
+from typing import Any, Literal
 
-from holdshort.approvals.audit import listing, sentences
-from holdshort.console.screens import Request, Screen, choice, moment, page
+from django.http import HttpResponse
+
+from holdshort.approvals.access.rights import Right
+from holdshort.approvals.access.sight import Sight
+from holdshort.approvals.audit import listing, sentences, watching
+from holdshort.console import downloads
+from holdshort.console.screens import Request, Screen, choice, done, form, moment, page
 from holdshort.runs import paging
 from holdshort.runs.entries import Entry
 from holdshort.runs.models import JournalEntry
@@ -19,6 +24,7 @@ def show(request: Request) -> Screen:
     asked = request.GET
     context: dict[str, Any] = {
         "verdicts": [("", "Any"), *((verdict, verdict.capitalize()) for verdict in Verdict)],
+        "verified": watching.latest(),
         "filtered": any(asked.get(name) for name in _FILTERS),
     }
     try:
@@ -26,7 +32,23 @@ def show(request: Request) -> Screen:
         shown = paging.page(found, listing.NEWEST_FIRST, cursor=asked.get("cursor"))
     except Invalid as problem:
         return Screen("audit.html", context | {"problem": problem}, watches=(), status=422)
-    return Screen("audit.html", context | {"page": shown, "rows": list(map(_row, shown.items))}, personal=False)
+    return Screen(
+        "audit.html",
+        context | {"page": shown, "rows": list(map(_row, shown.items, Sight(None).entries(shown.items)))},
+        personal=False,
+    )
+
+
+@form()
+def export(request: Request) -> HttpResponse:
+    format: Literal["csv", "jsonl"] = "csv" if request.POST.get("format") == "csv" else "jsonl"
+    return downloads.audit_trail(request, request.user, format, reveal="reveal" in request.POST)  # type: ignore[return-value]
+
+
+@form(Right.ALERT)
+def verify(request: Request) -> HttpResponse:
+    report = watching.verify_as(request.user)
+    return done(request, "/audit/", "" if report.problem else f"All {report.entries:,} entries are intact.")
 
 
 def wanted(request: Request) -> listing.Filter:
@@ -44,6 +66,6 @@ def wanted(request: Request) -> listing.Filter:
     )
 
 
-def _row(row: JournalEntry) -> dict[str, Any]:
-    entry, said = Entry._make(getattr(row, name) for name in Entry._fields), loads(row.payload)
+def _row(row: JournalEntry, entry: Entry) -> dict[str, Any]:
+    said = loads(entry.payload)
     return {"id": row.pk, "entry": entry, "deed": sentences.deed(entry), "said": said, "gate": said.get("gate")}

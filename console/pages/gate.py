@@ -8,8 +8,9 @@ from django.http import HttpResponse
 from holdshort.approvals.access import rights
 from holdshort.approvals.access.models import User
 from holdshort.approvals.access.rights import Right
+from holdshort.approvals.access.sight import Sight
 from holdshort.approvals.audit import sentences
-from holdshort.approvals.gates import deciding, kinds, listing, standing
+from holdshort.approvals.gates import deciding, kinds, listing, recalling, standing
 from holdshort.approvals.gates.models import Gate, Via
 from holdshort.console import welcome
 from holdshort.console.pages import inbox, timeline
@@ -17,13 +18,13 @@ from holdshort.console.pages.whole import as_text
 from holdshort.console.screens import Request, Screen, choice, done, form, number, page
 from holdshort.console.showing import differences, filled, typed
 from holdshort.console.showing.components import run_url
-from holdshort.runs import histories
 from holdshort.runs.clock import clock
-from holdshort.runs.entries import Entry
 from holdshort.runs.models import JournalEntry, Run
-from holdshort.runs.refusals import Invalid
+from holdshort.runs.refusals import Forbidden, Invalid
 from holdshort.runs.values import loads, printable
 from holdshort.runs.vocabulary import GateKind, Verdict
+
+_REVEAL_FIRST = "The values are masked. Reveal them first."
 
 
 @page()
@@ -31,13 +32,19 @@ def show(request: Request, id: str) -> Screen:
     user = request.user
     gate = rights.gate(user, id)
     prefetch_related_objects([gate], "decisions")
+    if seen := number(request.GET, "seen"):
+        recalling.as_seen(gate, seen)
+    sight = Sight(user)
+    sight.gate(gate)
     run = Run.objects.get(id=gate.run_id)
-    with histories.reading(run) as history:
+    with Sight(request.user).history(run) as history:
         steps = timeline.leading_to(history, gate.step or gate.context.get("from_step", 0), gate.seq)
     earlier = rights.gates(user).filter(id=printable(request.GET.get("after", ""))).select_related("run").first()
     context = {
         "gate": gate,
         "run": run,
+        "masked": gate.masked,
+        "seen": next((decision for decision in gate.decisions.all() if decision.seq == seen), None),
         "about": gate.context,
         "whole": f"/gates/{gate.id}/whole/",
         "steps": steps,
@@ -45,20 +52,24 @@ def show(request: Request, id: str) -> Screen:
         "at_deadline": standing.at_deadline(gate),
         "overdue": gate.is_open and gate.deadline and gate.deadline < clock.now(),
         "outcome": "" if gate.is_open else standing.outcome_of(gate),
-        "decisions": _decisions(gate),
-        "precedents": listing.precedents(gate),
+        "decisions": _decisions(sight, gate),
+        "precedents": sight.gates(listing.precedents(gate)),
         "verdicts": _verdicts(user, gate),
-        "earlier": earlier,
+        "earlier": earlier and sight.gate(earlier),
     }
-    if gate.is_open and not request.live:
-        context |= {"editor": _editor(gate), "deciders": inbox.deciders(), "guide": welcome.guides(request)}
+    if gate.is_open and not (request.live or seen):
+        context |= {
+            "editor": None if gate.masked else _editor(gate),
+            "deciders": inbox.deciders(),
+            "guide": welcome.guides(request),
+        }
         context |= {"next": _beside(user, gate, later=True), "previous": _beside(user, gate, later=False)}
     return Screen("gates/gate.html", context, watches=[gate.run_id, *([earlier.run_id] if earlier else [])])
 
 
 @page()
 def whole(request: Request, id: str) -> HttpResponse:
-    gate = rights.gate(request.user, id)
+    gate = Sight(request.user).gate(rights.gate(request.user, id))
     return as_text({"arguments": gate.arguments, "proposed": gate.proposed, "value": gate.value, **gate.context})
 
 
@@ -66,6 +77,8 @@ def whole(request: Request, id: str) -> HttpResponse:
 def preview(request: Request, id: str) -> Screen:
     """How an edit differs from what stands."""
     gate = rights.gate(request.user, id)
+    if Sight(request.user).hides(gate.run):
+        raise Forbidden(_REVEAL_FIRST)
     editor = _editor(gate) if number(request.POST, "version") == gate.version else None
     if editor is None or editor.raw.original is typed.ABSENT:
         return Screen("gates/preview.html")
@@ -73,14 +86,20 @@ def preview(request: Request, id: str) -> Screen:
     return Screen("gates/preview.html", {"changed": changed})
 
 
-@form(Right.DECIDE)
+@form()  # `deciding` checks the right, and records a refusal
 def decide(request: Request, id: str) -> HttpResponse:
     user, sent = request.user, request.POST
     gate, verdict, version = rights.gate(user, id), choice(sent, "verdict", Verdict), number(sent, "version")
     if verdict is None:
         raise Invalid("choose one.", field="verdict")
+    if rights.may(user, Right.DECIDE) and _blind(gate, verdict) and Sight(user).hides(gate.run):
+        raise Forbidden(_REVEAL_FIRST)
     # A form made for another version cannot be read against this one. `deciding` refuses it, and says who moved on.
-    edit = _edit(request, gate) if verdict == Verdict.EDIT and gate.is_open and version == gate.version else {}
+    edit = (
+        _edit(request, gate)
+        if verdict == Verdict.EDIT and rights.may(user, Right.DECIDE) and gate.is_open and version == gate.version
+        else {}
+    )
     if version is None:
         raise Invalid("is missing from the form. Reload the page.", field="version")
     asked = deciding.Choice(verdict=verdict, reason=sent.get("reason"), version=version, via=Via.PAGE, **edit)
@@ -116,12 +135,18 @@ def _editor(gate: Gate) -> typed.Editor | None:
     return typed.editor(gate.schema, known[0] if known else typed.ABSENT, name="value", label=label)
 
 
+def _blind(gate: Gate, verdict: Verdict) -> bool:
+    """Whether this verdict makes no sense to one who cannot see the values."""
+    return gate.is_open and (verdict == Verdict.EDIT or kinds.releases(gate, verdict))
+
+
 def _verdicts(user: User, gate: Gate) -> list[dict[str, Any]]:
     return [
         {
             "verdict": verdict,
             "words": words,
-            "why_not": standing.why_not(user, gate, verdict),
+            "why_not": standing.why_not(user, gate, verdict)
+            or (_REVEAL_FIRST if gate.masked and _blind(gate, verdict) else ""),
             "needs_reason": kinds.needs_reason(gate, verdict),
             "chosen": gate.kind == GateKind.QUESTION and verdict == Verdict.EDIT and not gate.value,
         }
@@ -129,10 +154,10 @@ def _verdicts(user: User, gate: Gate) -> list[dict[str, Any]]:
     ]
 
 
-def _decisions(gate: Gate) -> list[dict[str, Any]]:
+def _decisions(sight: Sight, gate: Gate) -> list[dict[str, Any]]:
     """From the journal, which also says what each decider saw."""
     made = {decision.seq: decision for decision in gate.decisions.all()}
-    rows = JournalEntry.objects.filter(run=gate.run_id, seq__in=made).order_by("seq").values_list(*Entry._fields)
+    rows = JournalEntry.objects.filter(run=gate.run_id, seq__in=made).order_by("seq")
     return [
         {
             "entry": entry,
@@ -140,7 +165,7 @@ def _decisions(gate: Gate) -> list[dict[str, Any]]:
             "seen": loads(entry.payload)["seen"],
             "void": made[entry.seq].version < gate.version,
         }
-        for entry in map(Entry._make, rows)
+        for entry in sight.entries(list(rows))
     ]
 
 

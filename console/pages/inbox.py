@@ -6,6 +6,7 @@ from django.http import HttpResponse
 from holdshort.approvals.access import rights
 from holdshort.approvals.access.models import User
 from holdshort.approvals.access.rights import Right
+from holdshort.approvals.access.sight import Sight
 from holdshort.approvals.gates import assigning, batches, kinds, listing, standing
 from holdshort.approvals.gates.models import Gate
 from holdshort.approvals.many import for_each
@@ -41,7 +42,7 @@ def show(request: Request) -> Screen:
     order = listing.LAST_SETTLED_FIRST if tab == "settled" else listing.MOST_URGENT_FIRST
     context = {
         "tab": tab,
-        "page": paging.page(found, order, cursor=asked.get("cursor")),
+        "page": Sight(user).page(paging.page(found, order, cursor=asked.get("cursor"))),
         "mine": mine.count(),
         "all": everyones.count(),
         "ever": Gate.objects.exists,
@@ -63,13 +64,13 @@ def together(request: Request) -> Screen:
     if not 0 < len(ids) <= MOST_TOGETHER:
         raise Invalid(f"Choose from 1 to {MOST_TOGETHER} gates in the inbox to decide together.")
     found = rights.gates(request.user).filter(id__in=ids).prefetch_related("decisions")
-    chosen = list(found.order_by(*listing.MOST_URGENT_FIRST))
+    chosen = Sight(request.user).gates(found.order_by(*listing.MOST_URGENT_FIRST))
     gates = [gate for gate in chosen if gate.is_open]
     verdicts = kinds.verdicts(gates[0]) if gates else {}
     context = {
         "gates": [(gate, standing.needs(gate)) for gate in gates],
         "settled": [standing.outcome_of(gate) for gate in chosen if not gate.is_open],
-        "obstacle": batches.why_not_together(gates) if gates else "None of these gates is open any more.",
+        "obstacle": _why_not_together(gates),
         "verdicts": [
             {"verdict": verdict, "words": words, "needs_reason": kinds.needs_reason(gates[0], verdict)}
             for verdict, words in verdicts.items()
@@ -79,7 +80,13 @@ def together(request: Request) -> Screen:
     return Screen("gates/together.html", context)
 
 
-@form(Right.DECIDE)
+def _why_not_together(gates: list[Gate]) -> str:
+    if any(gate.masked for gate in gates):
+        return "Some of these gates have masked values. Open each of those, and reveal them there."
+    return batches.why_not_together(gates) if gates else "None of these gates is open any more."
+
+
+@form()  # `batches` checks the right, and records a refusal
 def decide_together(request: Request) -> HttpResponse:
     if not (verdict := choice(request.POST, "verdict", Verdict)):
         raise Invalid("choose one.", field="verdict")

@@ -3,12 +3,13 @@
 from typing import Any
 
 from holdshort.approvals.access import rights
+from holdshort.approvals.access.sight import Sight
 from holdshort.console.pages import run as run_page
 from holdshort.console.pages.entries import shown
 from holdshort.console.screens import Request, Screen, choice, number, page
 from holdshort.console.showing import differences
 from holdshort.console.showing.typed import ABSENT
-from holdshort.runs import histories, inspecting, paging
+from holdshort.runs import inspecting, paging
 from holdshort.runs.fold.history import History
 from holdshort.runs.inspecting import Difference
 from holdshort.runs.values import plain
@@ -23,7 +24,7 @@ def show(request: Request, id: str) -> Screen:
     run, asked = rights.run(request.user, id), request.GET
     at, since, kind = number(asked, "at"), number(asked, "since"), choice(asked, "kind", MemoryKind)
     query, cursor = asked.get("q", "").strip(), asked.get("cursor")
-    with histories.reading(run) as history:
+    with Sight(request.user).history(run) as history:
         context = run_page.heading(request, run, history)
         if since is None:
             known = inspecting.memory_at(history, at, query=query, kind=kind)
@@ -48,13 +49,13 @@ def show(request: Request, id: str) -> Screen:
         context |= {"at": at, "since": since, "checkpoint": checkpoint, "last": len(history.steps)}
         context |= {"after": history.step(checkpoint), "before": history.step(checkpoint + 1)}
     context |= {"tab": "memory", "kinds": [("", "All kinds"), *((kind, f"{kind.capitalize()}s") for kind in _ORDER)]}
-    return Screen("runs/memory.html", context, watches=[run.id], personal=False)
+    return Screen("runs/memory.html", context, watches=[run.id], personal=run.masked)
 
 
 @page()
 def lineage(request: Request, id: str, entry: str) -> Screen:
     run = rights.run(request.user, id)
-    with histories.reading(run) as history:
+    with Sight(request.user).history(run) as history:
         found = inspecting.lineage(history, entry)
         context = run_page.heading(request, run, history) | {
             "tab": "memory",
@@ -65,7 +66,7 @@ def lineage(request: Request, id: str, entry: str) -> Screen:
             "earlier": [shown(run.id, memory) for memory in found.earlier[:20]],
             "correct_at": _where_to_correct(history, found, number(request.GET, "read_by")),
         }
-    return Screen("runs/lineage.html", context, watches=[run.id], personal=False)
+    return Screen("runs/lineage.html", context, watches=[run.id], personal=run.masked)
 
 
 def _where_to_correct(history: History, found: inspecting.Lineage, read_by: int | None) -> int | None:

@@ -10,6 +10,7 @@ from django.db import connection
 
 from holdshort.approvals import trends
 from holdshort.approvals.access import rights
+from holdshort.approvals.access.sight import Sight
 from holdshort.approvals.gates.listing import MOST_URGENT_FIRST
 from holdshort.console import welcome
 from holdshort.console.pages import inbox
@@ -34,7 +35,7 @@ def show(request: Request) -> Screen:
     resting = runs.filter(status=Status.WAITING).order_by(*listing.NEWEST_FIRST)[:_ROWS]
     total = sum(counts.values())
     context = {
-        "gates": gates.order_by(*MOST_URGENT_FIRST)[:_ROWS],
+        "gates": Sight(None).gates(gates.order_by(*MOST_URGENT_FIRST)[:_ROWS]),
         "open": gates.count(),
         "counts": counts,
         "total": total,

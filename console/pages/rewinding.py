@@ -9,6 +9,7 @@ from django.http import HttpResponse, QueryDict
 from holdshort.approvals import interventions
 from holdshort.approvals.access import rights
 from holdshort.approvals.access.rights import Right
+from holdshort.approvals.access.sight import Sight
 from holdshort.approvals.gates.models import Via
 from holdshort.console.pages import run as run_page
 from holdshort.console.pages.correcting import Correctable
@@ -31,9 +32,13 @@ def show(request: Request, id: str, retry: bool) -> Screen:
     run = rights.run(request.user, id)
     busy = descendants(run).filter(Q(worker__gt="") | Q(status=Status.UNDOING))[:1]
     obstacle = planning.why_not_rewind(run, list(busy))
-    with histories.reading(run) as history:
+    sight = Sight(request.user)
+    masked = bool(sight.hidden_in_tree(run))
+    obstacle = obstacle or ("A plan shows this run's values. Reveal them first." if masked else "")
+    with sight.history(run) as history:
         step = number(request.GET, "step") or planning.default_step(history)
         context = run_page.heading(request, run, history) | {"retry": retry, "number": step, "obstacle": obstacle}
+        context["masked"] = masked
         if not request.live:
             planning.require_step(history, step)
             context |= {"subject": corrections.subject(history, step)}
@@ -71,6 +76,7 @@ def carry_out(request: Request, id: str, retry: bool) -> HttpResponse:
 
 def _asked(request: Request, run: Run, retry: bool) -> tuple[Rewind, Correctable | None]:
     sent = request.POST
+    Sight(request.user).require(run)
     if (step := number(sent, "step")) is None:
         raise Invalid("is required.", field="step")
     if not retry:

@@ -5,17 +5,17 @@ from typing import Any
 
 from django.http import HttpResponse
 
-from holdshort.approvals.access import rights
+from holdshort.approvals.access import masking, rights, sight
 from holdshort.approvals.access.rights import Right
+from holdshort.approvals.access.sight import Sight
 from holdshort.approvals.audit import sentences
 from holdshort.console.pages import timeline
 from holdshort.console.pages.entries import shown
 from holdshort.console.pages.whole import as_text
-from holdshort.console.screens import Request, Screen, number, page
+from holdshort.console.screens import Request, Screen, back, done, form, number, page
 from holdshort.console.showing.components import run_url
-from holdshort.runs import histories, inspecting
+from holdshort.runs import inspecting
 from holdshort.runs.effects import STANDING
-from holdshort.runs.entries import Entry
 from holdshort.runs.fold.history import History
 from holdshort.runs.fold.steps import Step
 from holdshort.runs.models import Effect, JournalEntry, Run
@@ -36,6 +36,7 @@ def heading(request: Request, run: Run, history: History) -> dict[str, Any]:
     return {
         "run": run,
         "life": life,
+        "masked": history.lens is not None,
         "here": run_url(run.id),
         "next_step": history.next_step,
         "failed_step": planning.default_step(history),
@@ -55,23 +56,29 @@ def heading(request: Request, run: Run, history: History) -> dict[str, Any]:
 @page()
 def show(request: Request, id: str) -> Screen:
     run, asked = rights.run(request.user, id), request.GET
-    with histories.reading(run) as history:
+    with Sight(request.user).history(run) as history:
         step = _chosen(request, history)
         window = timeline.window(run, history, first=number(asked, "from"), chosen=step.number if step else None)
         context = heading(request, run, history) | {"window": window, "tab": "steps"}
-        context |= _about_step(history, step) if step else _about_run(run, history)
+        context |= _about_step(history, step) if step else _about_run(Sight(request.user), run, history)
     children = [child.id for row in window.rows for child in row.children]
-    return Screen("runs/run.html", context, watches=[run.id, *children], personal=False)
+    return Screen("runs/run.html", context, watches=[run.id, *children], personal=run.masked)
 
 
 @page()
 def whole(request: Request, id: str) -> HttpResponse:
-    with histories.reading(rights.run(request.user, id)) as history:
+    with Sight(request.user).history(rights.run(request.user, id)) as history:
         if step := _chosen(request, history):
             return as_text({"arguments": step.shown_arguments, "output": plain(step.output), "error": step.error})
         if memory := inspecting.recall_of(history).find(request.GET.get("entry", "")):
             return as_text({"key": memory.key, "value": plain(memory.value)})
         return as_text({"input": plain(history.input), "output": plain(history.output), "error": history.error})
+
+
+@form(Right.REVEAL)
+def reveal(request: Request, id: str) -> HttpResponse:
+    sight.reveal(request.user, id)
+    return done(request, back(request, run_url(id)))
 
 
 def _lacks(request: Request, right: Right) -> str:
@@ -90,19 +97,19 @@ def _chosen(request: Request, history: History) -> Step | None:
     raise NotFound(f"Run {history.run} has no step {wanted}. It has {len(history.steps):,}.")
 
 
-def _about_run(run: Run, history: History) -> dict[str, Any]:
+def _about_run(seen: Sight, run: Run, history: History) -> dict[str, Any]:
     decisions = [m for m in history.written.log if m.kind == MemoryKind.DECISION][-_MOST:]
     rows = JournalEntry.objects.filter(run=run.id, seq__in=[int(m.id.partition(".")[0]) for m in decisions])
-    entries = map(Entry._make, rows.order_by("-seq").values_list(*Entry._fields))
+    entries = seen.entries(list(rows.order_by("-seq")))
+    effects = list(Effect.objects.filter(run=run).only("title", "action", "state").order_by("-step", "-at")[:_MOST])
+    for effect in effects if history.lens else ():
+        effect.title = masking.title(effect.action)
     return {
         "input": plain(history.input),
         "output": plain(history.output),
         "whole": f"{run_url(run.id)}whole/",
         "deeds": [(entry, sentences.deed(entry)) for entry in entries],
-        "effects": [
-            {"effect": effect, "stands": effect.state in STANDING}
-            for effect in Effect.objects.filter(run=run).only("title", "state", "step").order_by("-step", "-at")[:_MOST]
-        ],
+        "effects": [{"effect": effect, "stands": effect.state in STANDING} for effect in effects],
     }
 
 

@@ -3,6 +3,7 @@
 from django.http import HttpResponse, HttpResponseRedirect
 
 from holdshort.approvals.access import rights
+from holdshort.approvals.access.sight import Sight
 from holdshort.approvals.gates import listing as gates
 from holdshort.console.pages import inbox
 from holdshort.console.screens import Request, Screen, page
@@ -25,9 +26,9 @@ def show(request: Request) -> Screen | HttpResponse:
         return HttpResponseRedirect(f"/gates/{query}/")
     context = {
         "query": query,
-        "gates": gates.matching(rights.gates(user), query=query)
-        .defer(*inbox.LARGE)
-        .order_by(*gates.NEWEST_FIRST)[:_EACH],
+        "gates": Sight(user).gates(
+            gates.matching(rights.gates(user), query=query).defer(*inbox.LARGE).order_by(*gates.NEWEST_FIRST)[:_EACH]
+        ),
         "runs": runs.matching(rights.runs(user), query=query).order_by(*runs.NEWEST_FIRST)[:_EACH],
         "facts": lately.facts(query, _EACH),
         "reach": lately.ENTRIES,

@@ -1,9 +1,13 @@
 """`user` and `token`. They work on the database itself, so they need no server and no token."""
 
 import sys
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any
 
 import click
 
+from holdshort.cli import options, terminal
 from holdshort.runs.vocabulary import SYSTEM
 
 _ROLES = click.Choice(["viewer", "operator", "admin", "agent"], case_sensitive=False)
@@ -80,12 +84,60 @@ def token() -> None:
 
 @token.command("add")
 @click.argument("name")
-def add_token(name: str) -> None:
+@click.option("--label", default="", help="What it is for.")
+@click.option("--expires", metavar="AFTER", help="Such as '90 days'. [default: never]")
+def add_token(name: str, label: str, expires: str | None) -> None:
     """Print a new API token for the user NAME. It is shown only this once."""
     open_database()
-    from holdshort.approvals.access import accounts
+    from holdshort.approvals.access import tokens
+    from holdshort.runs.durations import parse_duration
 
-    click.echo(accounts.add_token(name, actor=SYSTEM))
+    lasts = None if expires is None else parse_duration(expires, field="--expires")
+    click.echo(tokens.add(name, label=label, lasts=lasts, actor=SYSTEM))
+
+
+@token.command("list")
+@options.as_json
+def list_tokens(as_json: bool) -> None:
+    """List the tokens that are not revoked."""
+    open_database()
+    from holdshort.approvals.access.models import Token
+
+    live = Token.objects.filter(revoked_at=None).order_by("id")
+    _show(live.values("id", "user__name", "label", "created_at", "used_at", "expires_at"), as_json, "No tokens.")
+
+
+@token.command("revoke")
+@click.argument("id", type=click.IntRange(1, 2**62))
+def revoke_token(id: int) -> None:
+    """Revoke the token with this number."""
+    open_database()
+    from holdshort.approvals.access import tokens
+
+    click.echo(f"Revoked {tokens.revoke(id, actor=SYSTEM).user.name}'s token {id}.")
+
+
+@user.command("list")
+@options.as_json
+def list_users(as_json: bool) -> None:
+    """List the users."""
+    open_database()
+    from holdshort.approvals.access.models import User
+
+    _show(
+        User.objects.order_by("name").values("name", "role", "groups", "is_active", "last_login"), as_json, "No users."
+    )
+
+
+def _show(rows: Iterable[Mapping[str, Any]], as_json: bool, empty: str) -> None:
+    from holdshort.client import Record
+
+    def plain(value: Any) -> Any:
+        return value.isoformat(timespec="seconds") if isinstance(value, datetime) else value
+
+    records = [Record({name.partition("__")[0]: plain(value) for name, value in row.items()}) for row in rows]
+    columns: terminal.Columns = {name.replace("_", " ").capitalize(): name for name in next(iter(records), ())}
+    terminal.listing(lambda limit: records, columns, as_json=as_json, empty=empty)
 
 
 def _password(from_stdin: bool, *, ask: bool) -> str | None:

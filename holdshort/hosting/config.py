@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
 
+from holdshort.hosting.oidc import Oidc
 from holdshort.runs.refusals import Refusal
 from holdshort.runs.tuning import tuning
 
@@ -24,6 +25,7 @@ class Config:
     redis_url: str = ""
     secret_key: str = ""
     seal_key: str = ""  # the path of its file
+    oidc: Oidc | None = None
     url: str = ""  # the console's public address, with no slash at its end
 
     @classmethod
@@ -35,6 +37,7 @@ class Config:
             home=Path(read("HOME") or ".holdshort").expanduser().absolute(),
             database_url=_url("DATABASE_URL", read("DATABASE_URL"), "postgresql", "postgres"),
             redis_url=_url("REDIS_URL", read("REDIS_URL"), "redis", "rediss"),
+            oidc=Oidc.read(read),
             secret_key=read("SECRET_KEY"),
             seal_key=read("SEAL_KEY_FILE"),
             url=_url("URL", read("URL"), "https", "http").rstrip("/"),

@@ -17,6 +17,7 @@ def build(config: Config, *, serving: str | None = None) -> dict[str, Any]:
     hosts = ["localhost", "127.0.0.1", "[::1]", *filter(None, (public.hostname, serving))]
     return WEB | {
         "HOLDSHORT_URL": config.url,
+        "HOLDSHORT_OIDC": config.oidc,
         "HOLDSHORT_HOME": config.home,
         "HOLDSHORT_SEAL_KEY_FILE": config.seal_key_file,
         "HOLDSHORT_EMBEDDED": config.embedded,
@@ -43,6 +44,10 @@ def build(config: Config, *, serving: str | None = None) -> dict[str, Any]:
         "CSRF_TRUSTED_ORIGINS": [f"{public.scheme}://{public.netloc}"] if config.url else [],
         "SESSION_COOKIE_SECURE": secure,
         "CSRF_COOKIE_SECURE": secure,
+        # The proxy that ends TLS says so in X-Forwarded-Proto, which uvicorn believes of FORWARDED_ALLOW_IPS.
+        "SECURE_HSTS_SECONDS": 365 * 24 * 3600 if secure else 0,
+        # A redirect to HTTPS is that proxy's job, and the other names of a domain are not ours to commit to HSTS.
+        "SILENCED_SYSTEM_CHECKS": ["security.W005", "security.W008", "security.W021"],
         "DATA_UPLOAD_MAX_MEMORY_SIZE": tuning().max_request_bytes,
     }
 

@@ -180,7 +180,7 @@ def _fate(effect: Effect, mode: Mode, choice: str | None) -> Fate:
         raise Invalid(f"must be keep, undo or repeat, not {choice!r}.", field=f"effects.{effect.step}")
     if choice == Fate.UNDO and not effect.can_be_undone:
         why = "its result is not known" if effect.undoable else "its action has no undo"
-        raise Invalid(f"“{effect.title}” cannot be undone: {why}.", field=f"effects.{effect.step}")
+        raise Invalid(f"This {effect.action} cannot be undone: {why}.", field=f"effects.{effect.step}")
     return Fate(choice or Fate.KEEP)
 
 

@@ -18,7 +18,7 @@ from holdshort.runs.models import JournalEntry, Pruned, Run
 from holdshort.runs.refusals import Conflict, Invalid, TooLarge
 from holdshort.runs.schemas import fit
 from holdshort.runs.values import Json, Unstorable, brief, dumps, encode, plain, printable, same
-from holdshort.runs.vocabulary import SYSTEM
+from holdshort.runs.vocabulary import MASK, SYSTEM
 
 _ID = re.compile(r"\w[\w.:@=+~-]{0,199}")
 
@@ -66,7 +66,7 @@ def create(new: Sequence[tuple[Run, p.Started]], *, actor: str) -> None:
         life = Lifecycle().after(entry, started)
         entries.append(JournalEntry(**entry._asdict()))
         run.workflow, run.created_at, run.head, run.hash = started.workflow, now, 1, entry.hash
-        run.summary, run.lifecycle = _summary(started.input), asdict(life)
+        run.summary, run.lifecycle = MASK if life.masked else _summary(started.input), asdict(life)
         for column, value in journal.standing(life).items():
             setattr(run, column, value)
     Run.objects.bulk_create([run for run, _ in new], batch_size=500)

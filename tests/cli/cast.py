@@ -97,7 +97,7 @@ def notes(deployment, about=""):
 @contextmanager
 def served(directory):
     """An embedded server, whose `tokens` are by name."""
-    from holdshort.approvals.access import accounts
+    from holdshort.approvals.access import accounts, tokens
     from holdshort.hosting.django_settings import sqlite
     from holdshort.testing.databases import using
     from tests.support.deployment import Deployment
@@ -108,5 +108,5 @@ def served(directory):
         with using(sqlite(deployment.home / "holdshort.sqlite3")):  # quicker than eight commands
             for name, role in {"ada": "admin", "bob": "operator", "vera": "viewer", "bot": "agent"}.items():
                 accounts.add_user(name, role=role, actor="system")
-                deployment.tokens[name] = accounts.add_token(name, actor="system")
+                deployment.tokens[name] = tokens.add(name, actor="system")
         yield deployment

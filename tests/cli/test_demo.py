@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 
 import httpx
 
-from holdshort.approvals.access import accounts
+from holdshort.approvals.access import tokens
 from holdshort.client import Client
 from holdshort.hosting.django_settings import sqlite
 from holdshort.testing.databases import using
@@ -30,7 +30,7 @@ def test_the_demo_shows_every_kind_of_gate_and_leaves_nothing_behind(tmp_path):
         assert "Refund 480.00 on order A7" in browser.get("/gates/").text
 
         with using(sqlite(next(scratch.glob("*/holdshort.sqlite3")))):
-            client = stack.enter_context(Client(url, accounts.add_token("demo", actor="system")))
+            client = stack.enter_context(Client(url, tokens.add("demo", actor="system")))
 
         def kinds():
             return {gate.kind for gate in client.gates(status="open")}

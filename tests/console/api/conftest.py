@@ -3,7 +3,7 @@ import json
 import pytest
 from django.test import Client
 
-from holdshort.approvals.access import accounts
+from holdshort.approvals.access import tokens
 
 
 class Caller:
@@ -11,7 +11,7 @@ class Caller:
 
     def __init__(self, harness, name, role, groups):
         harness.add_user(name, role=role, groups=groups)
-        token = accounts.add_token(name, actor="system")
+        token = tokens.add(name, actor="system")
         self.harness = harness
         self.client = Client(
             headers={"Authorization": f"Bearer {token}", "Host": "localhost"}, enforce_csrf_checks=True

@@ -1,0 +1,40 @@
+"""What an admin does to users and groups."""
+
+from collections.abc import Iterable
+
+from django.db.models import QuerySet
+
+from holdshort.approvals.access import accounts, rights
+from holdshort.approvals.access.models import Role, User
+from holdshort.runs import database
+from holdshort.runs.refusals import Conflict
+
+
+def users(user: User) -> QuerySet[User]:
+    rights.require(user, rights.Right.READ)
+    return User.objects.order_by("name")
+
+
+def groups(user: User) -> dict[str, list[str]]:
+    """The active members of each group. A group exists while someone is in it."""
+    members: dict[str, list[str]] = {}
+    for name, joined in users(user).filter(is_active=True).values_list("name", "groups"):
+        for group in joined:
+            members.setdefault(group, []).append(name)
+    return dict(sorted(members.items()))
+
+
+def add(user: User, name: str, *, role: Role, groups: Iterable[str], password: str | None) -> User:
+    rights.require(user, rights.Right.ADMINISTER)
+    return accounts.add_user(name, role=role, groups=groups, password=password, actor=user.name)
+
+
+def change(user: User, name: str, *, role: Role, groups: Iterable[str], active: bool, password: str | None) -> User:
+    rights.require(user, rights.Right.ADMINISTER)
+    with database.atomic():
+        changed = accounts.change_user(
+            name, role=role, groups=groups, active=active, password=password, actor=user.name
+        )
+        if not User.objects.filter(role=Role.ADMIN, is_active=True).exists():
+            raise Conflict("That would leave no admin. Make someone else one first.")
+    return changed

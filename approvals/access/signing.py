@@ -1,0 +1,71 @@
+"""Signing in with a password, and changing it. Repeated failures lock the password for a while."""
+
+import unicodedata
+from datetime import timedelta
+
+from holdshort.approvals.access import accounts, rights
+from holdshort.approvals.access.models import User
+from holdshort.approvals.audit import attempts
+from holdshort.runs import database, journal
+from holdshort.runs.clock import clock
+from holdshort.runs.refusals import Forbidden, Invalid
+from holdshort.runs.values import printable
+from holdshort.runs.vocabulary import SYSTEM
+
+TRIES = 5
+LOCKED_FOR = timedelta(minutes=15)
+
+# One message for every failure, so that it tells nobody which names exist.
+_REFUSED = (
+    "That name and password don't match an active user. "
+    f"After {TRIES} failures in a row, a password is locked for {LOCKED_FOR.seconds // 60} minutes."
+)
+
+
+def by_password(name: str, password: str, *, address: str) -> User:
+    user = User.objects.filter(name=printable(unicodedata.normalize("NFKC", name.strip()[:200]))).first()
+    if user is None:
+        User().set_password(password)  # takes as long as a real check
+    if user and _guess(user, password) and user.is_active:
+        return admit(user, by="password", address=address)
+    # An unknown name is not recorded: it is often a password, typed in the wrong field.
+    known = user.name if user else ""
+    attempts.record("sign_in_refused", {"name": known, "address": address}, actor=SYSTEM, whose=known)
+    raise Forbidden(_REFUSED)
+
+
+def admit(user: User, *, by: str, address: str) -> User:
+    rights.require(user, rights.Right.READ)
+    attempts.record("signed_in", {"by": by, "address": address}, actor=user.name, whose=user.name)
+    return user
+
+
+def leave(user: User) -> None:
+    attempts.record("signed_out", {}, actor=user.name, whose=user.name)
+
+
+def change_password(user: User, *, old: str, new: str) -> User:
+    if not _guess(user, old):
+        raise Invalid("is not your password, or that is locked after too many failures.", field="old")
+    return accounts.change_user(user.name, password=new, actor=user.name)
+
+
+def is_locked(user: User) -> bool:
+    return user.locked_until is not None and user.locked_until > clock.now()
+
+
+def _guess(user: User, password: str) -> bool:
+    """The guess is counted before it is checked, so that many at once get no more tries than one after another."""
+    with database.atomic():
+        row = User.objects.select_for_update().get(id=user.pk)
+        if allowed := not is_locked(row):
+            row.failures = (row.failures % TRIES) + 1
+            row.locked_until = clock.now() + LOCKED_FOR if row.failures == TRIES else None
+            row.save(update_fields=["failures", "locked_until"])
+    right = user.check_password(password) and allowed
+    with database.atomic():
+        if right:
+            User.objects.filter(id=user.pk).update(failures=0, locked_until=None)
+        elif allowed and row.locked_until:
+            journal.record("user_locked", {"name": user.name}, actor=SYSTEM)
+    return right

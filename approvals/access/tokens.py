@@ -1,0 +1,88 @@
+"""API tokens. Each is shown once; only its hash is kept."""
+
+import hashlib
+import secrets
+from datetime import timedelta
+
+from django.db.models import QuerySet
+
+from holdshort.approvals.access import accounts, rights
+from holdshort.approvals.access.models import Token, User
+from holdshort.runs import database, journal
+from holdshort.runs.clock import clock
+from holdshort.runs.entries import stamp
+from holdshort.runs.refusals import Invalid, NotFound
+from holdshort.runs.values import printable
+
+_USE_NOTED_EVERY = timedelta(minutes=1)
+
+
+def add(name: str, *, label: str = "", lasts: timedelta | None = None, actor: str) -> str:
+    if len(label := label.strip()) > 100 or not label.isprintable():
+        raise Invalid("must be one line of at most 100 characters.", field="label")
+    secret, now = f"hs_{secrets.token_urlsafe(32)}", clock.now()
+    with database.atomic():
+        token = Token(user=accounts.find(name), label=label, digest=_digest(secret), created_at=now)
+        token.expires_at = None if lasts is None else now + lasts
+        token.save()
+        expires = stamp(token.expires_at) if token.expires_at else None
+        said = {"name": token.user.name, "token": token.pk, "label": label, "expires": expires}
+        journal.record("token_added", said, actor=actor)
+    return secret
+
+
+def revoke(id: int, *, actor: str) -> Token:
+    with database.atomic():
+        token = Token.objects.select_for_update().filter(id=id, revoked_at=None).first()
+        if token is None:
+            raise NotFound(f"There is no token {id}, or it was revoked already.")
+        token.revoked_at = clock.now()
+        token.save(update_fields=["revoked_at"])
+        journal.record("token_revoked", {"name": token.user.name, "token": id, "label": token.label}, actor=actor)
+    return token
+
+
+def listed(user: User) -> QuerySet[Token]:
+    """An admin sees all that are not revoked, and anyone else their own."""
+    tokens = Token.objects.filter(revoked_at=None).select_related("user")
+    return tokens if rights.may(user, rights.Right.ADMINISTER) else tokens.filter(user=user)
+
+
+def add_as(user: User, name: str, *, label: str, lasts: timedelta | None) -> str:
+    """A token acts under its user's name, so an admin makes one only for themselves or an agent: no quorum of one."""
+    rights.require(user, rights.Right.ADMINISTER)
+    if accounts.find(name) not in makeable(user):
+        remedy = f"Whoever runs the server can: holdshort token add {printable(name, 150)}"
+        raise Invalid(f"must be you or an agent, as a token can decide in its user's name. {remedy}", field="user")
+    return add(name, label=label, lasts=lasts, actor=user.name)
+
+
+def makeable(user: User) -> list[User]:
+    return [user, *User.objects.filter(role="agent", is_active=True).order_by("name")]
+
+
+def revoke_as(user: User, id: int) -> Token:
+    """Anyone may revoke their own."""
+    if not Token.objects.filter(id=id, user=user).exists():
+        rights.require(user, rights.Right.ADMINISTER)
+    return revoke(id, actor=user.name)
+
+
+def bearer(secret: str) -> User | None:
+    """Whose token this is, unless it has expired or was revoked, or they are disabled."""
+    now = clock.now()
+    token = Token.objects.select_related("user").filter(digest=_digest(secret), revoked_at=None).first()
+    if token is None or not token.user.is_active or (token.expires_at and token.expires_at <= now):
+        return None
+    if token.used_at is None or now - token.used_at > _USE_NOTED_EVERY:
+        try:
+            with database.atomic():
+                Token.objects.filter(id=token.pk).update(used_at=now)
+        except database.UNAVAILABLE:  # with the disk full, one must still be able to read
+            database.recover()
+    return token.user
+
+
+def _digest(secret: str) -> str:
+    # A token is 256 random bits, so a slow hash would add nothing.
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

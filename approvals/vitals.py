@@ -1,0 +1,61 @@
+"""The figures that monitoring watches."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from django.db.models import Count, Max, Min, QuerySet, Sum
+
+from holdshort.approvals.alerts.models import Alert, AlertStatus
+from holdshort.approvals.audit import watching
+from holdshort.approvals.gates.models import Gate
+from holdshort.approvals.notifications.models import Delivery
+from holdshort.runs import tallies
+from holdshort.runs.clock import clock
+from holdshort.runs.models import JournalEntry, Run
+from holdshort.runs.vocabulary import GateKind, GateStatus
+from holdshort.runs.workers import presence
+
+
+class Vital(NamedTuple):
+    name: str
+    meaning: str
+    figures: Mapping[str, float]  # by the value of its label; one figure if it has none
+    by: str = ""
+
+
+def measure() -> Iterator[Vital]:
+    gates, queued = Gate.objects.filter(status=GateStatus.OPEN), Run.objects.filter(queued_at__isnull=False)
+    unresolved = (AlertStatus.FIRING, AlertStatus.ACKNOWLEDGED)
+    alerts = Alert.objects.filter(status__in=unresolved)
+    by_status = {str(status): count for status, count in tallies.by_status(Run.objects.all()).items()}
+    yield Vital("runs", "Runs, by status.", by_status, "status")
+    yield Vital("open_gates", "Open gates, by kind.", _counts(gates, "kind", GateKind), "kind")
+    yield Vital("alerts", "Unresolved alerts.", _counts(alerts, "status", unresolved), "status")
+    verified = watching.latest()
+    single = {
+        "oldest_gate_seconds": ("How long the oldest open gate has waited.", _age(_one(gates, Min("opened_at")))),
+        "oldest_queued_seconds": ("How long a run has waited for a worker.", _age(_one(queued, Min("queued_at")))),
+        "workers": ("Live workers.", presence.alive().count()),
+        "worker_threads": ("Runs that live workers can hold at once.", _one(presence.alive(), Sum("concurrency"))),
+        "busy_threads": ("Runs that workers hold.", sum(tallies.by_worker().values())),
+        "journal_position": ("Grows with each entry that is appended.", _one(JournalEntry.objects.all(), Max("id"))),
+        "pending_notifications": ("Messages in the outbox.", Delivery.objects.filter(next_at__isnull=False).count()),
+        "audit_broken": ("1 if the latest verification failed.", bool(verified and verified.problem)),
+        "audit_verified_timestamp_seconds": ("When the trail was last verified.", verified and verified.at.timestamp()),
+    }
+    for name, (meaning, figure) in single.items():
+        yield Vital(name, meaning, {"": float(figure or 0)})
+
+
+def _counts(rows: QuerySet[Any], field: str, values: Iterable[str]) -> dict[str, float]:
+    found = dict(rows.order_by().values_list(field).annotate(count=Count("*")))
+    return {str(value): found.get(value, 0) for value in values}
+
+
+def _one(rows: QuerySet[Any], aggregate: Any) -> Any:
+    return rows.aggregate(figure=aggregate)["figure"]
+
+
+def _age(moment: datetime | None) -> float:
+    return (clock.now() - moment).total_seconds() if moment else 0

@@ -1,0 +1,100 @@
+"""Settings: users, groups, tokens, and one's own password."""
+
+from django.contrib.auth import update_session_auth_hash
+from django.http import HttpResponse
+from django.shortcuts import render
+
+from holdshort.approvals.access import accounts, administering, signing, tokens
+from holdshort.approvals.access.models import Role
+from holdshort.approvals.access.rights import Right
+from holdshort.approvals.policies import store
+from holdshort.console.screens import Request, Screen, choice, done, form, page
+from holdshort.runs import paging
+from holdshort.runs.clock import clock
+from holdshort.runs.durations import parse_duration
+from holdshort.runs.refusals import Invalid
+from holdshort.runs.vocabulary import SYSTEM
+
+_ROLES = [
+    (Role.VIEWER, "Viewer: reads everything"),
+    (Role.OPERATOR, "Operator: also decides, and repairs runs"),
+    (Role.ADMIN, "Admin: also manages policies, users and channels"),
+    (Role.AGENT, "Agent: starts runs and asks, by the API only"),
+]
+
+
+@page()
+def users(request: Request) -> Screen:
+    found = paging.page(administering.users(request.user), ("name",), cursor=request.GET.get("cursor"), limit=100)
+    return Screen("governance/users.html", {"page": found, "now": clock.now()}, watches=[SYSTEM], personal=False)
+
+
+@page(Right.ADMINISTER)
+def edit_user(request: Request) -> Screen:
+    person = accounts.find(name) if (name := request.GET.get("name")) else None
+    return Screen("governance/user.html", {"person": person, "roles": _ROLES}, watches=())
+
+
+@form(Right.ADMINISTER)
+def save_user(request: Request) -> HttpResponse:
+    sent = request.POST
+    role, password = choice(sent, "role", Role) or Role.VIEWER, sent.get("password") or None
+    groups = [group for group in sent.get("groups", "").replace(";", ",").split(",") if group.strip()]
+    if name := sent.get("existing"):
+        person = administering.change(
+            request.user, name, role=role, groups=groups, active="active" in sent, password=password
+        )
+    else:
+        person = administering.add(request.user, sent.get("name", ""), role=role, groups=groups, password=password)
+    return done(request, "/settings/users/", f"{person.name} is saved.")
+
+
+@page()
+def groups(request: Request) -> Screen:
+    members, named = administering.groups(request.user), dict[str, list[str]]()
+    for rule in store.rules():
+        for group in {*rule.groups, *rule.escalate_to}:
+            named.setdefault(group, []).append(rule.name)
+    rows = [(group, members.get(group, []), named.get(group, [])) for group in sorted(members | named)]
+    return Screen("governance/groups.html", {"groups": rows}, watches=[SYSTEM], personal=False)
+
+
+@page()
+def list_tokens(request: Request) -> Screen:
+    context = {
+        "page": paging.page(tokens.listed(request.user), ("-id",), cursor=request.GET.get("cursor")),
+        "owners": [(user.name, user.name) for user in tokens.makeable(request.user)],
+        "now": clock.now(),
+    }
+    return Screen("governance/tokens.html", context, watches=[SYSTEM])
+
+
+@form(Right.ADMINISTER)
+def add_token(request: Request) -> HttpResponse:
+    sent = request.POST
+    lasts = parse_duration(sent["lasts"], field="lasts") if sent.get("lasts", "").strip() else None  # type: ignore[arg-type]
+    secret = tokens.add_as(request.user, sent.get("user", ""), label=sent.get("label", ""), lasts=lasts)
+    # In the answer itself: a message for the next page would pass through a cookie.
+    return render(request, "governance/token_secret.html", {"secret": secret})
+
+
+@form()
+def revoke_token(request: Request, id: int) -> HttpResponse:
+    token = tokens.revoke_as(request.user, min(id, 2**62))
+    return done(request, "/settings/tokens/", f"{token.user.name}'s token no longer works.")
+
+
+@page()
+def password(request: Request) -> Screen:
+    return Screen("governance/password.html", {"least": accounts.MIN_PASSWORD}, watches=())
+
+
+@form()
+def change_password(request: Request) -> HttpResponse:
+    sent = request.POST
+    if sent.get("password") != sent.get("again"):
+        raise Invalid("is not the same as the new password.", field="again")
+    changed = signing.change_password(request.user, old=sent.get("old", ""), new=sent.get("password", ""))
+    request.user = changed
+    update_session_auth_hash(request, changed)
+    return done(request, "/settings/password/", "Your password is changed, and your other sign-ins have ended.")

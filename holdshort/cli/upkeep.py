@@ -1,0 +1,75 @@
+"""`doctor`, `backup` and `restore`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from holdshort.cli import options, terminal
+
+if TYPE_CHECKING:
+    from holdshort.hosting.config import Config
+
+
+@click.command()
+@options.as_json
+def doctor(as_json: bool) -> None:
+    """Check the set-up, and list what to see to before relying on it. Exit 1 if anything is a problem."""
+    from holdshort.hosting import setup
+
+    config = _existing()
+    setup.configure(config)
+    from holdshort.hosting.doctor import examine
+
+    findings = list(examine(config))
+    if as_json:
+        terminal.print_json([finding._asdict() for finding in findings])
+    for finding in () if as_json else findings:
+        terminal.say(f"{finding.level:8} {finding.topic:11} {finding.said}")
+        if finding.remedy:
+            terminal.say(f"{'':20} {finding.remedy}")
+    if any(finding.level == "problem" for finding in findings):
+        raise click.exceptions.Exit(1)
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+def backup(file: Path) -> None:
+    """Copy the embedded database to a new FILE. The server may go on running."""
+    from holdshort.hosting import backups
+
+    config = _embedded(_existing(), "pg_dump")
+    backups.back_up(config, file)
+    terminal.say(f"Saved {file}. The keys are not in it: keep a copy of {config.seal_key_file} somewhere else.")
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+def restore(file: Path) -> None:
+    """Put a backup in the embedded database's place, with the server stopped. Unfinished runs come back paused."""
+    from holdshort.hosting import backups, setup
+    from holdshort.hosting.config import Config
+
+    config = _embedded(Config.from_environment(), "pg_restore, then `holdshort audit reseal`")
+    kept = backups.put_back(config, file)
+    setup.prepare(config)
+    paused = backups.hold_still(file)
+    terminal.say(f"Restored {file}." + (f" The database that it replaces is now {kept}." if kept else ""))
+    terminal.say(f"Runs paused: {paused:,}. The backup knows nothing of what they did later: check before resuming each.")
+
+
+def _existing() -> "Config":
+    from holdshort.hosting.config import Config, SetupError
+
+    config = Config.from_environment()
+    if config.embedded and not config.sqlite_file.exists():
+        raise SetupError(f"There is no database in {config.home}. Set HOLDSHORT_HOME, or run `holdshort migrate`.")
+    return config
+
+
+def _embedded(config: "Config", instead: str) -> "Config":
+    from holdshort.hosting.config import SetupError
+
+    if not config.embedded:
+        raise SetupError(f"This is a cluster, whose database is PostgreSQL's to copy. Use {instead}.")
+    return config

@@ -1,0 +1,85 @@
+"""Copying an embedded database while it is in use, and putting such a copy back."""
+
+import os
+import sqlite3
+import tempfile
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+
+from holdshort.hosting.config import Config, SetupError
+
+RESTORED = "Restored from a backup. Check what this run has done since, then resume it."
+
+
+def back_up(config: Config, file: Path) -> None:
+    """One consistent moment of the database. The file appears whole or not at all, and never over another."""
+    if file.exists():
+        raise SetupError(f"{file} exists already. Choose another name.")
+    _copy(config.sqlite_file, file)
+
+
+def put_back(config: Config, file: Path) -> Path | None:
+    """Replace the database, before Django opens it. Gives where the one that it replaces was kept."""
+    require_ours(file)
+    config.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    current, kept = config.sqlite_file, None
+    incoming = config.home / "restoring.sqlite3"
+    incoming.unlink(missing_ok=True)
+    if current.exists():
+        require_unused(current)
+    _copy(file, incoming)
+    if current.exists():
+        kept = config.home / f"replaced-{datetime.now(UTC):%Y%m%d-%H%M%S-%f}.sqlite3"
+        for suffix in ("-wal", "-shm", ""):
+            if (part := Path(f"{current}{suffix}")).exists():
+                part.rename(f"{kept}{suffix}")
+    incoming.rename(current)
+    return kept
+
+
+def hold_still(file: Path) -> int:
+    """Pause every unfinished run of a restored database, since the backup knows nothing of what they did after it."""
+    from holdshort.approvals.audit import sealing
+    from holdshort.runs.models import Run
+    from holdshort.runs.operations import pausing
+    from holdshort.runs.vocabulary import ENDED, SYSTEM
+
+    paused = pausing.pause_all(Run.objects.exclude(status__in=ENDED), reason=RESTORED)
+    sealing.reseal(reason=f"Restored from the backup {file.name}.", actor=SYSTEM)
+    return paused
+
+
+def _copy(source: Path, target: Path) -> None:
+    try:
+        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+            draft = Path(folder) / "draft"
+            with closing(sqlite3.connect(source, timeout=20)) as database:
+                database.execute("VACUUM INTO ?", [str(draft)])
+            draft.chmod(0o600)
+            with draft.open("rb") as written:
+                os.fsync(written.fileno())
+            draft.rename(target)
+    except (OSError, sqlite3.Error) as error:
+        raise SetupError(f"{target} cannot be written: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def require_ours(file: Path) -> None:
+    try:
+        with closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=ro", uri=True)) as database:
+            database.execute("SELECT 1 FROM runs_entry LIMIT 1")
+            (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
+    except sqlite3.Error as error:
+        verdict = str(error)
+    if verdict != "ok":
+        raise SetupError(f"{file} is not a sound backup of Holdshort ({verdict}). Nothing was changed.")
+
+
+def require_unused(file: Path) -> None:
+    try:
+        with closing(sqlite3.connect(file, timeout=1, isolation_level=None)) as database:
+            database.execute("PRAGMA locking_mode=EXCLUSIVE")
+            database.execute("BEGIN EXCLUSIVE")
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorname.startswith("SQLITE_BUSY"):  # a damaged file, though, is what a restore is for
+            raise SetupError(f"{file} is in use. Stop `holdshort serve` first. Nothing was changed.") from None

@@ -1,0 +1,114 @@
+"""Is this installation sound, and is it ready to be trusted? Each finding that is not good comes with its remedy."""
+
+import shutil
+import stat
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple
+
+from holdshort.approvals.access.models import Role, User
+from holdshort.approvals.alerts.models import AlertRule, Condition
+from holdshort.approvals.audit import sealing, watching
+from holdshort.approvals.audit.keys import Key
+from holdshort.approvals.notifications.models import Channel
+from holdshort.approvals.policies import sentences, store
+from holdshort.hosting import setup
+from holdshort.hosting.config import Config
+from holdshort.runs import catalogue, database
+from holdshort.runs.models import Run
+from holdshort.runs.refusals import Refusal
+from holdshort.runs.workers import presence, tasks
+
+_MOST_SKEW = 5  # seconds
+_LEAST_ROOM = 500 * 2**20
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "advice", "problem"]
+    topic: str
+    said: str
+    remedy: str = ""
+
+
+def examine(config: Config) -> Iterator[Finding]:
+    if not config.embedded:
+        trouble = tasks.broker_trouble(config.redis_url)
+        yield _unless(trouble, "problem", "redis", "It answers.", "Start Redis, or correct HOLDSHORT_REDIS_URL.")
+    try:
+        pending = setup.pending(config)
+    except Refusal as refusal:
+        yield Finding("problem", "database", str(refusal), "Start it, or correct where it is looked for.")
+        return
+    yield Finding("ok", "database", f"SQLite, in {config.home}." if config.embedded else "PostgreSQL answers.")
+    lacking = f"{pending} have yet to be applied." if pending else ""
+    yield _unless(lacking, "problem", "migrations", "All are applied.", "Run `holdshort migrate`.")
+    if not pending:
+        yield from _soundness(config)
+        yield from _readiness(config)
+
+
+def _soundness(config: Config) -> Iterator[Finding]:
+    for fault, remedy in database.weaknesses():
+        yield Finding("problem", "database", fault, remedy)
+    if config.embedded and (free := shutil.disk_usage(config.home).free) < _LEAST_ROOM:
+        yield Finding("problem", "disk", f"Only {free // 2**20} MiB are free.", "Make room, or `holdshort prune`.")
+    start = f"Run `holdshort {'serve' if config.embedded else 'worker'} --app APP`."
+    count = presence.alive().count()
+    yield _unless("" if count else "None is alive.", "problem", "workers", f"{count} alive.", start)
+    stuck = Run.objects.filter(queued_at__isnull=False).exclude(route__in=presence.served())
+    if routes := list(stuck.values_list("route", flat=True).distinct()[:10]):
+        yield Finding("problem", "workers", f"Runs are queued that no worker can take: {', '.join(routes)}.", start)
+
+    skew = abs((database.now() - datetime.now(UTC)).total_seconds())
+    off = f"This machine's is {skew:.0f} s from the database's, which Holdshort goes by." if skew > _MOST_SKEW else ""
+    yield _unless(off, "advice", "clocks", "They agree.", "Run NTP on both.")
+    weak = "HOLDSHORT_SECRET_KEY is short enough to guess." if len(config.key()) < 50 else ""
+    yield _unless(weak, "problem", "keys", "The secret key is long enough.", "Set one of 50 random characters or more.")
+    yield from _seals()
+
+
+def _seals() -> Iterator[Finding]:
+    file = sealing.key_file()
+    if not file.exists():
+        remedy = "A worker needs none. On a server, set HOLDSHORT_SEAL_KEY_FILE; the first to start makes the key."
+        yield Finding("advice", "keys", f"There is no seal key at {file}.", remedy)
+    elif file.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+        yield Finding("problem", "keys", "Others can read the seal key.", f"Run `chmod 600 {file}`.")
+    else:
+        try:
+            sealing.require_continuable(key := Key.read(file))
+            yield Finding("ok", "keys", f"Seals are signed with {key.public}")
+        except Refusal as refusal:
+            yield Finding("problem", "keys", str(refusal), "Copy the key's file from the server that has been sealing.")
+    if (verified := watching.latest()) and verified.problem:
+        yield Finding("problem", "audit", verified.problem, "Compare with a backup or an earlier export.")
+
+
+def _readiness(config: Config) -> Iterator[Finding]:
+    final = [row.name for row in catalogue.listed("action") if not row.options.get("undoable")]
+    said = f"These actions cannot be undone: {', '.join(final)}." if final else ""
+    yield _unless(said, "advice", "undo", "Every action has one.", "Give each an `undo=`, or keep it held by a policy.")
+    unattended = [rule for rule in store.rules() if rule.effect == "allow" or rule.on_deadline == "approve"]
+    for rule in unattended:
+        said = f"“{rule.name}” lets actions through unattended. {sentences.of(rule)}"
+        yield Finding("advice", "policies", said, "Check its preview under Policies, and narrow it if need be.")
+    if not unattended:
+        yield Finding("ok", "policies", "Every action is held for a person.")
+
+    rules = list(AlertRule.objects.filter(condition__in=(Condition.PAUSED, Condition.GATE_OPEN)))
+    said = "" if any(rule.notify for rule in rules) else "No rule tells a channel of long pauses."
+    said = said if rules else "No rule watches for long pauses."
+    yield _unless(said, "advice", "alerts", "Long pauses are reported.", "Under Alerts, add a rule with a channel.")
+    said = "" if Channel.objects.exists() else "There is none, so only an open console hears of anything."
+    yield _unless(said, "advice", "channels", "There is one at least.", "Add one under Settings, Notifications.")
+    for channel in Channel.objects.exclude(error=""):
+        yield Finding("problem", "channels", f"“{channel.name}” is failing. {channel.error}", "Mend it, and send a test.")
+    if not config.oidc and not User.objects.filter(role=Role.ADMIN, is_active=True).exists():
+        yield Finding("advice", "users", "There is no admin.", "Run `holdshort user add NAME --role admin`.")
+    if not config.embedded and not config.url.startswith("https:"):
+        remedy = "Put the server behind a proxy with TLS, and set HOLDSHORT_URL to its address."
+        yield Finding("advice", "address", "HOLDSHORT_URL is not an https address.", remedy)
+
+
+def _unless(fault: str, level: Literal["advice", "problem"], topic: str, good: str, remedy: str) -> Finding:
+    return Finding(level, topic, fault, remedy) if fault else Finding("ok", topic, good)

@@ -1,0 +1,55 @@
+"""A process's own log: text, or with `HOLDSHORT_LOG_FORMAT=json` an object a line. Both name the run and the step."""
+
+import json
+import logging
+import os
+from datetime import UTC, datetime
+
+from holdshort.hosting.config import SetupError
+from holdshort.runs.sdk import context
+from holdshort.runs.values import Json
+
+
+def to_terminal(level: int = logging.INFO) -> None:
+    format = os.environ.get("HOLDSHORT_LOG_FORMAT", "").strip().lower() or "text"
+    if format not in ("text", "json"):
+        raise SetupError(f"HOLDSHORT_LOG_FORMAT must be text or json, not {format!r}.")
+    terminal = logging.StreamHandler()
+    terminal.setLevel(level)
+    terminal.setFormatter(_Lines(as_json=format == "json"))
+    logging.getLogger().addHandler(terminal)
+    logging.getLogger().setLevel(logging.INFO)
+    for chatty in ("celery", "kombu", "httpx", "uvicorn", "websockets"):
+        logging.getLogger(chatty).setLevel(logging.WARNING)
+    for chatty in ("django.request", "psycopg.pool"):  # a refusal is the caller's news, and we report outages
+        logging.getLogger(chatty).setLevel(logging.ERROR)
+
+
+class _Lines(logging.Formatter):
+    def __init__(self, *, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        where, masked = _whereabouts()
+        where = where or ({"run": vars(record)["run"]} if "run" in vars(record) else {})
+        # This log has no readers' rights, so what the code of a run with sensitive data says is left out.
+        withheld = masked and not record.name.startswith("holdshort.runs")
+        message = "(left out, as the run has sensitive data)" if withheld else super().format(record)
+        at = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        if self._as_json:
+            return json.dumps({"at": at, "level": record.levelname.lower(), "logger": record.name, **where, "message": message})
+        place = "".join(f" {name}={value}" for name, value in where.items())
+        return f"{at} {record.levelname} {record.name}{place}: {message}"
+
+
+def _whereabouts() -> tuple[dict[str, Json], bool]:
+    here = context.place.get()
+    if here is None:
+        return {}, False
+    if not isinstance(here, context.Inside):
+        return {"run": here.history.run}, here.history.life.masked
+    if here.recall is None:
+        return {}, False
+    history = here.recall.history
+    return {"run": history.run, "step": here.number, "step_name": here.name}, bool(here.labels) or history.life.masked

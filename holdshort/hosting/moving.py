@@ -1,0 +1,41 @@
+"""Moving an embedded database into an empty PostgreSQL one, with every chain intact."""
+
+from itertools import islice
+from pathlib import Path
+
+from django.apps import apps
+from django.core.management.color import no_style
+from django.db import connections, transaction
+from django.db.migrations.recorder import MigrationRecorder
+
+from holdshort.hosting import backups
+from holdshort.hosting.config import SetupError
+from holdshort.hosting.django_settings import sqlite
+from holdshort.runs.models import JournalEntry, WorkerProcess
+
+_SOURCE = "embedded"
+_BATCH = 200
+
+
+def move(file: Path) -> int:
+    """All in one transaction. Gives the number of entries."""
+    backups.require_ours(file)
+    backups.require_unused(file)
+    connections.settings[_SOURCE] = connections.configure_settings({"default": sqlite(file)})["default"]
+    target = connections["default"]
+    if set(MigrationRecorder(connections[_SOURCE]).applied_migrations()) != set(MigrationRecorder(target).applied_migrations()):
+        raise SetupError(f"{file} is of another release. Run `holdshort migrate` on it first, as an embedded database.")
+    models = [model for app in ("runs", "approvals") for model in apps.get_app_config(app).get_models()]
+    with transaction.atomic(), target.cursor() as cursor:
+        cursor.execute("LOCK TABLE runs_entry")
+        if JournalEntry.objects.exists():
+            raise SetupError("The PostgreSQL database has been used. Move into a new one, before starting any server.")
+        for model in models:
+            model._default_manager.all().delete()  # what a new database starts with, such as its first alert rules
+        for model in models:
+            rows = model._default_manager.using(_SOURCE).order_by("pk").iterator(_BATCH)
+            while model is not WorkerProcess and (batch := list(islice(rows, _BATCH))):
+                model._default_manager.bulk_create(batch)
+        for statement in target.ops.sequence_reset_sql(no_style(), models):
+            cursor.execute(statement)
+    return JournalEntry.objects.count()

@@ -1,0 +1,54 @@
+"""OpenTelemetry, where `OTEL_EXPORTER_OTLP_ENDPOINT` asks for it. Spans carry ids and names, and never a value."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from holdshort.hosting.config import SetupError
+from holdshort.runs.fold.history import History
+from holdshort.runs.tracing import tracing
+
+
+def start() -> Callable[[], object]:
+    """Gives what sends the last spans, for the process to call before it ends."""
+    if not (os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")):
+        return lambda: None
+    try:
+        from opentelemetry import trace
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+        from opentelemetry.sdk.resources import Resource
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+    except ImportError:
+        raise SetupError("An OTLP endpoint is set, but spans need the extra `otel`. Install Holdshort with it.") from None
+
+    provider = trace.get_tracer_provider()
+    if not isinstance(provider, TracerProvider):  # unless the users' code has set up its own
+        provider = TracerProvider(resource=Resource.create({"service.name": os.getenv("OTEL_SERVICE_NAME", "holdshort")}))
+        provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+        trace.set_tracer_provider(provider)
+    tracer = provider.get_tracer("holdshort")
+
+    @contextmanager
+    def execution(history: History) -> Iterator[None]:
+        # A run may wait for days and change workers. Its first hash puts all of its work in one trace.
+        seed, sampled = history.seed, trace.TraceFlags(trace.TraceFlags.SAMPLED)
+        run = trace.NonRecordingSpan(trace.SpanContext(int(seed[:32], 16), int(seed[32:48], 16), True, sampled))
+        about = {"holdshort.run": history.run, "holdshort.workflow": history.started.workflow}
+        name, within = f"run {history.started.workflow}", trace.set_span_in_context(run)
+        with tracer.start_as_current_span(name, within, attributes=about, record_exception=False) as span:
+            yield
+            span.set_attribute("holdshort.status", str(history.life.status))
+
+    @contextmanager
+    def call(name: str, number: int) -> Iterator[None]:
+        about = {"holdshort.step": number}
+        with tracer.start_as_current_span(name, attributes=about, record_exception=False, set_status_on_exception=False) as span:
+            try:
+                yield
+            except Exception as error:
+                span.set_status(trace.StatusCode.ERROR, type(error).__name__)
+                raise
+
+    tracing.execution, tracing.call = execution, call
+    return lambda: provider.force_flush(2000)
