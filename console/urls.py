@@ -21,6 +21,8 @@ _rewinding = [path("", rewinding.show), path("plan/", rewinding.plan), path("con
 
 urlpatterns = [
     path("healthz", health.alive),
+    path("readyz", health.ready),
+    path("metrics", health.metrics),
     path("api/v1/", include("holdshort.console.api.urls")),
     path("login/", signing.sign_in),
     path("login/oidc/", single_sign_on.begin),

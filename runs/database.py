@@ -60,6 +60,33 @@ def now() -> datetime:
         return moment
 
 
+def ping() -> None:
+    with connections["default"].cursor() as cursor:
+        cursor.execute("SELECT 1 FROM runs_systemjournal")
+
+
+def weaknesses() -> Iterator[tuple[str, str]]:
+    """Ways in which the database would lose or change what is on record, each with its remedy."""
+    with connections["default"].cursor() as cursor:
+        if is_sqlite():
+            cursor.execute("SELECT count(*) FROM sqlite_master WHERE type = 'trigger' AND tbl_name = 'runs_entry'")
+        else:
+            for setting in ("fsync", "synchronous_commit"):
+                cursor.execute("SELECT current_setting(%s)", [setting])
+                if cursor.fetchone() == ("off",):
+                    yield f"{setting} is off, so a crash could lose decisions and repeat side effects.", "Turn it on."
+            cursor.execute(
+                "SELECT count(*) FROM pg_trigger WHERE tgrelid = 'runs_entry'::regclass AND tgenabled <> 'D'"
+            )
+        if cursor.fetchone()[0] < sum(
+            "CREATE TRIGGER" in line for line in guard_journal(connections["default"].vendor)
+        ):
+            yield (
+                "A trigger that keeps the journal append-only is gone.",
+                "Run `holdshort audit verify`, and restore it.",
+            )
+
+
 def up_since() -> datetime | None:
     """When the database's server last started."""
     if is_sqlite():

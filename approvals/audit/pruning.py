@@ -93,4 +93,4 @@ def _delete(runs: QuerySet[Run]) -> None:
         runs,
     ):
         # Django's own would load every row to look for references, and refuse a child along with its parent.
-        rows._raw_delete(rows.db)  # type: ignore[attr-defined]
+        rows._raw_delete(rows.db)

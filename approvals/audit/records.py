@@ -108,7 +108,7 @@ def _record(said: dict[str, Any]) -> Record:
         _require(all(_is_place(run, seq) and type(hash) is str for run, seq, hash in seal.heads))
         return seal
     masked, at = said.pop("masked", None), datetime.fromisoformat(said["at"])
-    entry = Entry(**said | {"at": at})
+    entry = Entry(**said)._replace(at=at)
     _require(kind == "entry" and stamp(at) == said["at"] and _is_place(entry.run, entry.seq))
     _require(all(type(text) is str for text in (entry.kind, entry.actor, entry.payload, entry.hash, masked or "")))
     (entry.payload + entry.hash).encode()  # no lone surrogate is ever stored

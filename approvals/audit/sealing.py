@@ -87,6 +87,11 @@ def reseal(*, reason: str | None, actor: str) -> None:
     seal()
 
 
+def require_continuable(signer: Key) -> None:
+    with database.atomic():
+        _continuable(signer)
+
+
 def forgotten() -> str:
     """What is wrong, if the database no longer has the seal that this machine last saw."""
     try:

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Iterable
 from datetime import timedelta
 from itertools import chain
 
@@ -13,6 +14,7 @@ from holdshort.approvals.access.models import User
 from holdshort.approvals.alerts.alarms import raise_alarm
 from holdshort.approvals.audit import reading, sealing, verifying
 from holdshort.approvals.audit.models import KeptSeal, Verification
+from holdshort.approvals.audit.records import Record
 from holdshort.approvals.audit.verifying import Broken, Report
 from holdshort.runs import database, journal
 from holdshort.runs.clock import clock
@@ -38,7 +40,7 @@ def verify(public_key: str | None = None) -> Report:
         sealing.seal()
     # Later seals may tell of entries that were appended after their journals were read.
     last = KeptSeal.objects.aggregate(last=Max("number"))["last"] or 0
-    trail = chain((entry for entry, _ in reading.entries()), reading.seals(last))
+    trail: Iterable[Record] = chain((entry for entry, _ in reading.entries()), reading.seals(last))
     signer = None if public_key else sealing.key()
     trusted = [signer.public, *signer.retired] if signer else [public_key or ""]
     try:

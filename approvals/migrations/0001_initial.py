@@ -24,7 +24,7 @@ class Migration(migrations.Migration):
                 ("role", models.TextField()),
                 ("groups", holdshort.runs.fields.JsonText(default=list)),
                 ("is_active", models.BooleanField(default=True)),
-                ("subject", models.TextField(null=True, unique=True)),
+                ("subject", models.CharField(blank=True, max_length=1000, null=True, unique=True)),
                 ("failures", models.IntegerField(default=0)),
                 ("locked_until", models.DateTimeField(null=True)),
             ],
@@ -283,7 +283,7 @@ class Migration(migrations.Migration):
                 "indexes": [
                     models.Index(fields=["status", "id"], name="alert_by_status"),
                     models.Index(fields=["status", "rule_name"], name="alert_counts"),
-                    models.Index(fields=["run"], name="alert_by_run"),
+                    models.Index(fields=["run", "rule"], name="alert_by_run"),
                 ],
                 "constraints": [
                     models.UniqueConstraint(

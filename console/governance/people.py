@@ -72,7 +72,7 @@ def list_tokens(request: Request) -> Screen:
 @form(Right.ADMINISTER)
 def add_token(request: Request) -> HttpResponse:
     sent = request.POST
-    lasts = parse_duration(sent["lasts"], field="lasts") if sent.get("lasts", "").strip() else None  # type: ignore[arg-type]
+    lasts = parse_duration(sent["lasts"], field="lasts") if sent.get("lasts", "").strip() else None
     secret = tokens.add_as(request.user, sent.get("user", ""), label=sent.get("label", ""), lasts=lasts)
     # In the answer itself: a message for the next page would pass through a cookie.
     return render(request, "governance/token_secret.html", {"secret": secret})

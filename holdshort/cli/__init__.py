@@ -18,6 +18,7 @@ from holdshort.cli import (
     runs,
     starting,
     trail,
+    upkeep,
 )
 from holdshort.cli.terminal import visible
 from holdshort.runs.refusals import Refusal
@@ -61,5 +62,8 @@ for _command in (
     channels.channels,
     audit.audit,
     trail.prune,
+    upkeep.doctor,
+    upkeep.backup,
+    upkeep.restore,
 ):
     main.add_command(_command)

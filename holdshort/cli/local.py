@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from holdshort.cli import connecting
-from holdshort.hosting import loading, setup
+from holdshort.hosting import loading, logs, setup
 from holdshort.hosting.config import Config, SetupError
 from holdshort.runs.values import Json
 from holdshort.runs.vocabulary import ENDED, SYSTEM, GateStatus, WaitsOn
@@ -26,7 +26,7 @@ class Local(ExitStack):
             connecting.open_existing_database(
                 "Give --app APP to run it right here, or set HOLDSHORT_TOKEN and HOLDSHORT_URL to ask a server."
             )
-        setup.log_to_terminal(logging.WARNING)
+        logs.to_terminal(logging.WARNING)
         self._workflows = loading.load(apps)
         if apps and workflow not in self._workflows:
             has = ", ".join(sorted(self._workflows))

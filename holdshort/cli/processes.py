@@ -1,5 +1,7 @@
 """`serve`, `worker` and `migrate`."""
 
+from pathlib import Path
+
 import click
 
 app_option = click.option("--app", "apps", multiple=True, metavar="APP", help="A module or .py file with workflows.")
@@ -15,12 +17,12 @@ _concurrency_option = click.option(
 @_concurrency_option
 def serve(apps: tuple[str, ...], host: str, port: int, concurrency: int) -> None:
     """Serve the console and the API. Embedded, also run the workflows in APP."""
-    from holdshort.hosting import setup, stopping
+    from holdshort.hosting import logs, setup, stopping
     from holdshort.hosting.config import Config
 
     config = Config.from_environment()
     setup.prepare(config, serving=host)
-    setup.log_to_terminal()
+    logs.to_terminal()
 
     from holdshort.approvals.access.models import User
     from holdshort.hosting import serving
@@ -44,7 +46,7 @@ def serve(apps: tuple[str, ...], host: str, port: int, concurrency: int) -> None
 @click.option("--queue", "queues", multiple=True, help="Take only workflows of this queue. [default: all]")
 def worker(apps: tuple[str, ...], concurrency: int, queues: tuple[str, ...]) -> None:
     """Run workflows, as a Celery worker of a cluster."""
-    from holdshort.hosting import setup, stopping
+    from holdshort.hosting import logs, setup, stopping
     from holdshort.hosting.config import Config, SetupError
 
     if not apps:
@@ -56,7 +58,7 @@ def worker(apps: tuple[str, ...], concurrency: int, queues: tuple[str, ...]) -> 
             "Embedded, `holdshort serve --app APP` runs the workflows itself."
         )
     setup.prepare(config)
-    setup.log_to_terminal()
+    logs.to_terminal()
 
     from holdshort.hosting import working
 
@@ -65,12 +67,26 @@ def worker(apps: tuple[str, ...], concurrency: int, queues: tuple[str, ...]) -> 
 
 
 @click.command()
-def migrate() -> None:
+@click.option(
+    "--from",
+    "source",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Also move everything from this embedded database into the cluster's new one.",
+)
+def migrate(source: Path | None) -> None:
     """Create or upgrade the database."""
     from holdshort.hosting import setup
-    from holdshort.hosting.config import Config
+    from holdshort.hosting.config import Config, SetupError
 
     config = Config.from_environment()
+    if source and config.embedded:
+        raise SetupError("--from moves into PostgreSQL. Set the variables of the cluster first.")
     setup.configure(config)
     applied = setup.migrate(config)
     click.echo("The database is now up to date." if applied else "The database was up to date already.")
+    if source:
+        from holdshort.hosting import moving
+
+        click.echo(f"Moved {moving.move(source):,} entries. Never serve {source} again: its runs would go on twice.")
+        click.echo("Give the servers its seal-key.pem, as HOLDSHORT_SEAL_KEY_FILE, and run `holdshort audit verify`.")

@@ -55,7 +55,9 @@ def restore(file: Path) -> None:
     setup.prepare(config)
     paused = backups.hold_still(file)
     terminal.say(f"Restored {file}." + (f" The database that it replaces is now {kept}." if kept else ""))
-    terminal.say(f"Runs paused: {paused:,}. The backup knows nothing of what they did later: check before resuming each.")
+    terminal.say(
+        f"Runs paused: {paused:,}. The backup knows nothing of what they did later: check before resuming each."
+    )
 
 
 def _existing() -> "Config":

@@ -2,14 +2,14 @@
 
 import sys
 
-from holdshort.hosting import loading, setup, stopping
+from holdshort.hosting import loading, logs, setup, stopping
 from holdshort.hosting.config import Config
 
 
 def main(arguments: list[str]) -> None:
     *apps, _, run_id, worker, token = arguments
     setup.configure(Config.from_environment())
-    setup.log_to_terminal()
+    logs.to_terminal()
 
     from holdshort.runs.engine.host import Host
     from holdshort.runs.workers.isolation import run_alone

@@ -40,6 +40,7 @@ def put_back(config: Config, file: Path) -> Path | None:
 
 def hold_still(file: Path) -> int:
     """Pause every unfinished run of a restored database, since the backup knows nothing of what they did after it."""
+    # Django is set up only once the database is in place.
     from holdshort.approvals.audit import sealing
     from holdshort.runs.models import Run
     from holdshort.runs.operations import pausing

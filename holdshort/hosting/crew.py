@@ -5,6 +5,7 @@ import threading
 from collections.abc import Sequence
 from datetime import timedelta
 
+from holdshort.hosting import telemetry
 from holdshort.hosting.config import Config
 from holdshort.hosting.loading import Workflows
 from holdshort.runs import catalogue
@@ -27,6 +28,7 @@ class Crew:
         only_tree: str | None = None,
     ) -> None:
         """With `only_tree`, it works on that run and its children, and takes no others."""
+        self._send_spans = telemetry.start()
         catalogue.publish(register.all())
         isolate = [sys.executable, "-m", "holdshort.hosting.alone", *apps]
         self.worker = Worker(workflows, concurrency=concurrency, isolate=isolate, only_tree=only_tree)
@@ -50,3 +52,4 @@ class Crew:
         """Hand every run back. Once `impatient` is set, steps in flight are no longer waited for."""
         self.worker.stop(impatient)
         self._picker.loop.stop()
+        self._send_spans()

@@ -17,6 +17,7 @@ def build(config: Config, *, serving: str | None = None) -> dict[str, Any]:
     hosts = ["localhost", "127.0.0.1", "[::1]", *filter(None, (public.hostname, serving))]
     return WEB | {
         "HOLDSHORT_URL": config.url,
+        "HOLDSHORT_REDIS_URL": config.redis_url,
         "HOLDSHORT_OIDC": config.oidc,
         "HOLDSHORT_HOME": config.home,
         "HOLDSHORT_SEAL_KEY_FILE": config.seal_key_file,

@@ -102,7 +102,9 @@ def _readiness(config: Config) -> Iterator[Finding]:
     said = "" if Channel.objects.exists() else "There is none, so only an open console hears of anything."
     yield _unless(said, "advice", "channels", "There is one at least.", "Add one under Settings, Notifications.")
     for channel in Channel.objects.exclude(error=""):
-        yield Finding("problem", "channels", f"“{channel.name}” is failing. {channel.error}", "Mend it, and send a test.")
+        yield Finding(
+            "problem", "channels", f"“{channel.name}” is failing. {channel.error}", "Mend it, and send a test."
+        )
     if not config.oidc and not User.objects.filter(role=Role.ADMIN, is_active=True).exists():
         yield Finding("advice", "users", "There is no admin.", "Run `holdshort user add NAME --role admin`.")
     if not config.embedded and not config.url.startswith("https:"):

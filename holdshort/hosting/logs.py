@@ -38,7 +38,9 @@ class _Lines(logging.Formatter):
         message = "(left out, as the run has sensitive data)" if withheld else super().format(record)
         at = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         if self._as_json:
-            return json.dumps({"at": at, "level": record.levelname.lower(), "logger": record.name, **where, "message": message})
+            return json.dumps(
+                {"at": at, "level": record.levelname.lower(), "logger": record.name, **where, "message": message}
+            )
         place = "".join(f" {name}={value}" for name, value in where.items())
         return f"{at} {record.levelname} {record.name}{place}: {message}"
 

@@ -23,7 +23,9 @@ def move(file: Path) -> int:
     backups.require_unused(file)
     connections.settings[_SOURCE] = connections.configure_settings({"default": sqlite(file)})["default"]
     target = connections["default"]
-    if set(MigrationRecorder(connections[_SOURCE]).applied_migrations()) != set(MigrationRecorder(target).applied_migrations()):
+    if set(MigrationRecorder(connections[_SOURCE]).applied_migrations()) != set(
+        MigrationRecorder(target).applied_migrations()
+    ):
         raise SetupError(f"{file} is of another release. Run `holdshort migrate` on it first, as an embedded database.")
     models = [model for app in ("runs", "approvals") for model in apps.get_app_config(app).get_models()]
     with transaction.atomic(), target.cursor() as cursor:

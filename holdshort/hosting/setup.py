@@ -1,4 +1,4 @@
-"""Getting a process ready: Django, the database's tables, and logging."""
+"""Getting a process ready: Django, and the database's tables."""
 
 import fcntl
 import gc
@@ -34,35 +34,28 @@ def prepare(config: Config, *, serving: str | None = None) -> None:
     if config.embedded:
         migrate(config)
         return
+    if pending(config):
+        raise SetupError("The database lacks tables that this release needs. Run `holdshort migrate`.")
+
+
+def pending(config: Config) -> int:
+    """How many migrations the database lacks. One that is newer than this release is refused."""
     with _reachable(config):
-        if _pending():
-            raise SetupError("The database lacks tables that this release needs. Run `holdshort migrate`.")
+        return _pending()
 
 
 def migrate(config: Config) -> int:
     """Create or upgrade the database, and say how many migrations that took."""
     with _reachable(config), _alone(config):
-        if pending := _pending():
+        if lacking := _pending():
             call_command("migrate", verbosity=0, skip_checks=True)
-        return pending
+        return lacking
 
 
 def calm_collector() -> None:
     """For a process that has loaded its code. Otherwise collecting garbage takes half the time of a long replay."""
     gc.freeze()
     gc.set_threshold(max(gc.get_threshold()[0], 50_000))
-
-
-def log_to_terminal(level: int = logging.INFO) -> None:
-    terminal = logging.StreamHandler()
-    terminal.setLevel(level)
-    terminal.setFormatter(logs.Discreet("%(asctime)s %(levelname)s %(name)s: %(message)s"))
-    logging.getLogger().addHandler(terminal)
-    logging.getLogger().setLevel(logging.INFO)
-    for chatty in ("celery", "kombu", "httpx", "uvicorn", "websockets"):
-        logging.getLogger(chatty).setLevel(logging.WARNING)
-    for chatty in ("django.request", "psycopg.pool"):  # a refusal is the caller's news, and we report outages
-        logging.getLogger(chatty).setLevel(logging.ERROR)
 
 
 def _pending() -> int:

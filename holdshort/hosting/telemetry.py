@@ -20,11 +20,15 @@ def start() -> Callable[[], object]:
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
     except ImportError:
-        raise SetupError("An OTLP endpoint is set, but spans need the extra `otel`. Install Holdshort with it.") from None
+        raise SetupError(
+            "An OTLP endpoint is set, but spans need the extra `otel`. Install Holdshort with it."
+        ) from None
 
     provider = trace.get_tracer_provider()
     if not isinstance(provider, TracerProvider):  # unless the users' code has set up its own
-        provider = TracerProvider(resource=Resource.create({"service.name": os.getenv("OTEL_SERVICE_NAME", "holdshort")}))
+        provider = TracerProvider(
+            resource=Resource.create({"service.name": os.getenv("OTEL_SERVICE_NAME", "holdshort")})
+        )
         provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         trace.set_tracer_provider(provider)
     tracer = provider.get_tracer("holdshort")
@@ -43,7 +47,9 @@ def start() -> Callable[[], object]:
     @contextmanager
     def call(name: str, number: int) -> Iterator[None]:
         about = {"holdshort.step": number}
-        with tracer.start_as_current_span(name, attributes=about, record_exception=False, set_status_on_exception=False) as span:
+        with tracer.start_as_current_span(
+            name, attributes=about, record_exception=False, set_status_on_exception=False
+        ) as span:
             try:
                 yield
             except Exception as error:

@@ -16,6 +16,7 @@ from holdshort.runs.durations import spell
 from holdshort.runs.engine import logs
 from holdshort.runs.engine.errors import USERS_ERRORS
 from holdshort.runs.sdk import context
+from holdshort.runs.tracing import tracing
 
 
 @dataclass(slots=True)
@@ -49,7 +50,8 @@ def call(
     outcome, began = Outcome(inside), time.perf_counter()
     token = context.place.set(inside)
     try:
-        outcome.value = resolved(work()) if timeout is None else _within(timeout, work, late)
+        with tracing.call(inside.name, inside.number):
+            outcome.value = resolved(work()) if timeout is None else _within(timeout, work, late)
     except USERS_ERRORS as error:
         outcome.error = error
     finally:

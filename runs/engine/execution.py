@@ -105,7 +105,7 @@ class Execution:
     def inside(self, labels: tuple[str, ...] = (), key: str | None = None) -> context.Inside:
         step, number = self.step, self.number
         here = context.Inside(
-            self._call[0], self.recall, lambda: key or self.derive("step", number), labels=set(labels)
+            self._call[0], self.recall, lambda: key or self.derive("step", number), number, labels=set(labels)
         )
         if step and step.attempts:
             failures = (a.body for a in reversed(step.attempts) if isinstance(a.body, p.AttemptFailed))

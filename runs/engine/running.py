@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
@@ -18,6 +19,7 @@ from holdshort.runs.sdk.context import Arguments
 from holdshort.runs.sdk.definitions import Action, Definition, Permit, Step, register
 from holdshort.runs.sdk.outcomes import Decision, InvalidArguments, StepFailed, UsageError, WaitTimedOut
 from holdshort.runs.signatures import Shape
+from holdshort.runs.tracing import tracing
 from holdshort.runs.values import Unrestorable, Unstorable, decode, encode, plain
 from holdshort.runs.vocabulary import StepKind, StepStatus, Verdict
 
@@ -31,7 +33,7 @@ class Body:
     """The engine as a workflow's body meets it. Once it has stopped, it stays stopped."""
 
     def __init__(self, x: Execution) -> None:
-        self.x = x
+        self.x, self.history = x, x.history
         self.thread = threading.get_ident()
         self.stopped = False
         self.broken: p.Error | None = None
@@ -106,11 +108,9 @@ class Body:
 
 def execute(x: Execution) -> None:
     """Go on with a claimed run until it ends, or must wait."""
-    try:
+    with tracing.execution(x.history), suppress(Stop):
         if outcome := play(x):
             x.end(outcome)
-    except Stop:
-        pass
 
 
 def play(x: Execution) -> p.Completed | p.Failed | None:

@@ -2,10 +2,12 @@
 
 from datetime import datetime
 
+from django.db.models import QuerySet
+
 from holdshort.runs import payloads as p
 from holdshort.runs.clock import clock
 from holdshort.runs.entries import stamp
-from holdshort.runs.models import MaintenanceWindow
+from holdshort.runs.models import MaintenanceWindow, Run
 from holdshort.runs.operations import reasons
 from holdshort.runs.refusals import Conflict, Invalid
 from holdshort.runs.transitions import Transition, descendants, transition
@@ -25,6 +27,16 @@ def pause(run_id: str, *, reason: str | None, actor: str, until: datetime | None
         if (held := tx.life.pause) and (held.get("origin"), held.get("until")) == (run_id, asked.until):
             raise Conflict(f"{held['by']} has paused run {run_id} already.", state=tx.life.status, by=held["by"])
         pause_tree(tx, asked, actor=actor)
+
+
+def pause_all(runs: QuerySet[Run], *, reason: str) -> int:
+    """Until a person resumes each: a pause with an end would lift by itself."""
+    ids = list(runs.values_list("id", "root"))
+    for run_id, root in ids:
+        with transition(run_id) as tx:
+            if not tx.life.pause or tx.life.pause.get("until"):
+                tx.append(p.Paused(reason=reason, origin=root), actor=SYSTEM)
+    return len(ids)
 
 
 def pause_tree(tx: Transition, paused: p.Paused, *, actor: str) -> None:

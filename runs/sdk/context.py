@@ -14,6 +14,7 @@ from holdshort.runs.sdk.outcomes import Attempt, Decision, UsageError
 from holdshort.runs.vocabulary import StepKind
 
 if TYPE_CHECKING:
+    from holdshort.runs.fold.history import History
     from holdshort.runs.payloads import Write
     from holdshort.runs.recall import Recall
     from holdshort.runs.sdk.definitions import Action, Definition, Permit, Step
@@ -26,6 +27,7 @@ class Engine(Protocol):
     """The durable calls, as the engine offers them to the body of one run."""
 
     thread: int
+    history: History
 
     def step(self, step: Step[..., Any], arguments: Arguments) -> Any: ...
     def action(self, action: Action[..., Any], arguments: Arguments) -> Any: ...
@@ -49,6 +51,7 @@ class Inside:
     name: str
     recall: Recall | None = None
     key: Callable[[], str] = lambda: str(uuid.uuid4())
+    number: int = 0
     attempt: Attempt = field(default=Attempt(1))
     reads: dict[str, None] = field(default_factory=dict)
     writes: dict[str, Write] = field(default_factory=dict)

@@ -64,7 +64,7 @@ def rescue(run_id: str, claim: str) -> None:
     """Queue the run again, unless it has changed hands since that claim was seen."""
     with transition(run_id) as tx:
         if tx.life.claim == claim:
-            logger.warning("Rescuing run %s from worker %s.", run_id, tx.life.worker)
+            logger.warning("Rescuing run %s from worker %s.", run_id, tx.life.worker, extra={"run": run_id})
             tx.append(p.Rescued(worker=tx.life.worker), actor=SYSTEM)
             honour_abort(tx)
 

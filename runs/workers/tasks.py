@@ -2,7 +2,10 @@
 
 from collections.abc import Callable
 
+import redis
 from celery import Celery
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
 app = Celery("holdshort", set_as_current=False, fixups=[])
 app.conf.update(
@@ -38,3 +41,15 @@ def queue_of(workflow: str) -> str:
 
 def send(run_id: str, workflow: str, urgent: bool) -> None:
     advance.apply_async((run_id,), queue=queue_of(workflow), priority=0 if urgent else 5, retry=False)
+
+
+def broker_trouble(url: str) -> str:
+    """Why Redis cannot be used. Empty if it answers."""
+    try:
+        with redis.Redis.from_url(
+            url, socket_timeout=1, socket_connect_timeout=1, retry=Retry(NoBackoff(), 0)
+        ) as broker:
+            broker.ping()
+    except redis.RedisError as error:
+        return str(error) or type(error).__name__
+    return ""

@@ -36,12 +36,12 @@ def demo(port: int | None) -> None:
 
 
 def _serve(scratch: Path, port: int | None) -> None:
-    from holdshort.hosting import setup
+    from holdshort.hosting import logs, setup
     from holdshort.hosting.config import Config, SetupError
 
     config = Config(home=scratch)
     setup.prepare(config, serving="127.0.0.1")
-    setup.log_to_terminal(logging.WARNING)
+    logs.to_terminal(logging.WARNING)
 
     from holdshort.approvals.access import accounts
     from holdshort.approvals.access.models import Role
