@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from django.test import override_settings
 
 from holdshort.hosting import setup
 from holdshort.hosting.config import Config
@@ -84,3 +85,10 @@ def deployment(database, tmp_path, request):
 def world():
     """What the workflows of `tests.support.shop` have done outside the product."""
     return new_world()
+
+
+@pytest.fixture
+def own_seal_key(tmp_path):
+    """For a test that seals in this process."""
+    with override_settings(HOLDSHORT_HOME=tmp_path, HOLDSHORT_SEAL_KEY_FILE=tmp_path / "seal-key.pem"):
+        yield

@@ -1,14 +1,12 @@
 import pytest
-from django.test import override_settings
 
 from holdshort.approvals.audit import sealing
 from tests.support.shop import refund_order
 
 
 @pytest.fixture(autouse=True)
-def _own_key(tmp_path):
-    with override_settings(HOLDSHORT_HOME=tmp_path, HOLDSHORT_SEAL_KEY_FILE=tmp_path / "seal-key.pem"):
-        yield
+def _sealing_here(own_seal_key):
+    pass
 
 
 @pytest.fixture

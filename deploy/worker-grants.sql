@@ -1,0 +1,22 @@
+-- What a worker needs of the database, and no more. As the owner of the tables, run this after every `holdshort migrate`:
+--
+--     CREATE ROLE holdshort_worker LOGIN PASSWORD '...';      -- once
+--     psql "$HOLDSHORT_DATABASE_URL" -f worker-grants.sql
+--
+-- A worker can then append to journals, but not change or delete an entry, and it cannot touch users, tokens,
+-- sign-ins, policies, alert rules, the targets of channels, or seals.
+
+BEGIN;
+REVOKE ALL ON ALL TABLES IN SCHEMA public FROM holdshort_worker;
+
+GRANT SELECT, INSERT ON runs_entry, approvals_decision TO holdshort_worker;
+GRANT SELECT, INSERT, UPDATE ON runs_run, runs_effect, runs_published, approvals_gate TO holdshort_worker;
+GRANT SELECT, INSERT, UPDATE, DELETE ON runs_worker TO holdshort_worker;
+GRANT SELECT ON django_migrations, runs_systemjournal, approvals_policy TO holdshort_worker;
+
+-- Every process sweeps: it ends maintenance windows, judges alert rules and delivers notifications.
+GRANT SELECT, UPDATE (cancelled), DELETE ON runs_maintenancewindow TO holdshort_worker;
+GRANT SELECT, UPDATE (unserved_since, quiet) ON approvals_alertrule TO holdshort_worker;
+GRANT SELECT, UPDATE (courier, free_at, failures, error) ON approvals_channel TO holdshort_worker;
+GRANT SELECT, INSERT, UPDATE, DELETE ON approvals_alert, approvals_delivery TO holdshort_worker;
+COMMIT;
