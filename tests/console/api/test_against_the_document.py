@@ -1,4 +1,4 @@
-"""Generated requests, valid and not, against a real server: no 5xx, and no answer that the document does not describe."""
+"""Generated requests, valid and not, against a real server: no 5xx, and no answer that the document lacks."""
 
 import subprocess
 import sys
@@ -17,8 +17,8 @@ def test_schemathesis_finds_no_fault(deployment):
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{deployment.url}/api/v1/openapi.json"]
     command += ["--header", f"Authorization: Bearer {api.token}", "--checks", CHECKS, "--seed", "27", "--no-shrink"]
     command += ["--phases", "fuzzing", "--max-examples", "12", "--generation-database", "none", "--no-color"]
-    # These two would wait, or send to a generated address.
-    command += ["--exclude-operation-id", "get_gate", "--exclude-operation-id", "test_channel"]
+    # One would wait for an hour, and the other would aim messages at a generated address.
+    command += ["--exclude-operation-id", "get_gate", "--exclude-operation-id", "add_channel"]
     ran = subprocess.run(command, cwd=deployment.directory, capture_output=True, text=True, timeout=600)
     assert ran.returncode == 0, ran.stdout[-20_000:] + ran.stderr[-2000:]
     assert len(api.items("/audit")) > 10
