@@ -58,6 +58,7 @@ def written(sent: QueryDict, before: dict[str, Json]) -> dict[str, Json]:
         if not match["sensitive"]:
             raise Invalid("must name a label, such as pii.", field="match.sensitive")
 
+    match = {part: value for part, value in match.items() if value not in (None, [])}  # a blank reads "any"
     policy: dict[str, Json] = {"name": text("name"), "match": match, "effect": text("effect")}
     if policy["effect"] == "hold":
         policy |= {

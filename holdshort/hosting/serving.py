@@ -2,9 +2,11 @@
 
 import asyncio
 import errno
+import resource
 import socket
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import uvicorn
 from django.conf import settings
@@ -36,6 +38,15 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
+def _allow_many_sockets() -> None:
+    """Each tab and each waiting agent is one, and the usual allowance is 1,024 or fewer."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in (65_536, 10_240):  # macOS refuses more than the second
+        with suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted if hard < 0 else min(wanted, hard)), hard))
+            return
+
+
 def address(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
@@ -53,7 +64,8 @@ def serve(
     if apps and not config.embedded:
         raise SetupError("In a cluster the server runs no workflows. Give --app to `holdshort worker` instead.")
     # Links in notifications need an address, also when none is set.
-    settings.HOLDSHORT_URL = config.url or address(listener)  # type: ignore[misc]
+    settings.HOLDSHORT_URL = config.url or address(listener)
+    _allow_many_sockets()
     workflows, signals = loading.load(apps), Signals()
     crew = Crew(config, apps, workflows, concurrency=concurrency).start() if workflows else None
     sender = None if config.embedded else broker.Sender(config.redis_url).start()

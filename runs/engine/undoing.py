@@ -6,7 +6,7 @@ from typing import Any
 
 from django.db.models import Q
 
-from holdshort.runs import database, effects, titles
+from holdshort.runs import database, effects, journal, titles
 from holdshort.runs import payloads as p
 from holdshort.runs.engine import calling, errors
 from holdshort.runs.engine.actions import by_name
@@ -14,7 +14,7 @@ from holdshort.runs.engine.claim import ClaimLost
 from holdshort.runs.engine.execution import Execution
 from holdshort.runs.engine.host import Point
 from holdshort.runs.fold.history import Undo
-from holdshort.runs.gatekeeper import withdraw_gate
+from holdshort.runs.gatekeeper import post, withdraw_gate
 from holdshort.runs.models import Effect, EffectPlace, EffectState
 from holdshort.runs.operations import ending, fates
 from holdshort.runs.sdk import definitions
@@ -88,13 +88,14 @@ def _call(x: Execution, undoing: Undo, effect: Effect) -> None:
 
     if not x.decide(begin):
         return
+    started = x.history.head
     x.reach(Point.BEFORE_UNDO)
     x.claim.confirm()
     outcome = calling.call(
         lambda: take_back(decode(effect.result[0]), **by_name(action, effect.arguments)),
         x.inside(action.labels, str(uuid.uuid5(uuid.UUID(effect.key), f"undo {effect.id}"))),
         timeout=action.timeout,
-        late=partial(_late, x, effect),
+        late=partial(_late, x, effect, started),
     )
     x.reach(Point.AFTER_UNDO)
     try:
@@ -103,7 +104,7 @@ def _call(x: Execution, undoing: Undo, effect: Effect) -> None:
         )
     except ClaimLost:
         if outcome.error is None:
-            _late(x, effect, None)
+            _late(x, effect, started, None)
         raise
     x.stop_unless_held()
 
@@ -113,15 +114,22 @@ def _undone(x: Execution, effect: Effect, tx: Transition, *, by_hand: bool = Fal
     x.put(tx, p.Undone(effect=effect.id, title=effect.title, by_hand=by_hand))
 
 
-def _late(x: Execution, effect: Effect, result: Any) -> None:
+def _late(x: Execution, effect: Effect, started: int, result: Any) -> None:
     def work() -> None:
         with transition(x.history.run) as tx:
             if tx.life.wait and tx.history.undo and tx.history.undo.is_at(effect.id):
                 withdraw_gate(tx, "The undo finished after all.")
                 tx.append(p.Woken(), actor=x.claim.actor)
+            elif _started_again(tx, effect, started):
+                post.keeper.alarm(tx, f"An undo of {effect.action} went through late, after it was tried again.")
             _undone(x, effect, tx)
 
     database.persist(work)
+
+
+def _started_again(tx: Transition, effect: Effect, since: int) -> bool:
+    later = (entry.body() for entry in journal.read(tx.run.id, after=since))
+    return any(isinstance(body, p.UndoStarted) and body.effect == effect.id for body in later)
 
 
 def _ask(x: Execution, effect: Effect, error: p.Error, tx: Transition) -> None:

@@ -45,6 +45,8 @@ def test_a_file_is_imported_as_it_was_exported(root):
         (B | {"effect": "allow", "quorum": 2}, "policies.1.quorum: is about a gate"),
         (B | {"match": {"arguments": {"amount": {"lt": "1,000"}}}}, "amount.lt: '1,000' could mean 1000 or 1.000"),
         (B | {"match": {"arguments": {"amount": 5}}}, "policies.1.match.arguments: is like"),
+        (B | {"effect": "allow", "match": {"action": None}}, "policies.1.match.action: is empty"),
+        (B | {"match": {"arguments": {"day": {"lt": "31.01.2030"}}}}, "a date such as 2030-01-31"),
         (B | {"match": {"confidence_below": 70}}, "at most 1"),
     ],
 )

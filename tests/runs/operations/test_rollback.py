@@ -1,10 +1,13 @@
+import threading
 from decimal import Decimal
 
 import pytest
 
 import holdshort as hs
 from holdshort.approvals import interventions
+from holdshort.approvals.alerts.models import Alert
 from tests.support.shop import assess, email, refund, refund_order
+from tests.support.waiting import until
 
 
 @hs.workflow
@@ -102,6 +105,20 @@ def test_a_failed_compensation_is_tried_again_under_its_own_key(holdshort):
     assert run.gate.context["error"]["message"] == "down"
     run.gate.approve("it is back up")
     assert (run.status, keys[0] == keys[1] != own_key) == ("paused", True)
+
+
+def test_an_undo_that_ends_late_after_it_was_tried_again_raises_an_alarm(holdshort):
+    answers = [threading.Event(), None]
+
+    @hs.action(undo=lambda result: (answer := answers.pop(0)) and answer.wait(30), timeout=0.5)
+    def take(): ...
+
+    late, run = answers[0], holdshort.start(hs.workflow(lambda: take(), name="flow"))
+    run.gate.approve()
+    run.rollback(1, "hard")
+    run.gate.approve("it surely was not undone")
+    late.set()
+    assert "went through late" in until(Alert.objects.first).message
 
 
 def test_a_workflow_undoes_its_own_effects_once_and_goes_on(holdshort, world):
