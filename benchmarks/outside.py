@@ -21,7 +21,8 @@ from tests.support.deployment import PASSWORD, Deployment
 from tests.support.servers import HOST, Postgres, Redis
 
 AGENTS = 1000
-WATCHED = 35  # seconds, in which every agent's request runs out once and is sent again
+WAIT = 50  # seconds of one request, as `Client` sends it
+WATCHED = WAIT + 5  # seconds, in which every agent's request runs out once and is sent again
 PAGES = ("/", "/gates/", "/gates/agent-500/", "/runs/")
 
 
@@ -30,7 +31,6 @@ class Agents:
 
     def __init__(self, port: int, token: str) -> None:
         self._port, self._token = port, token
-        self.waiting = 0
         self.cleared_at: dict[str, float] = {}
 
     async def send(self, method: str, path: str, body: object = None) -> dict:
@@ -43,15 +43,13 @@ class Agents:
         assert head.split()[1] in ("200", "201"), f"{head}\n{answer}"
         return json.loads(re.search(r"\{.*\}", answer, re.DOTALL)[0])
 
-    async def act(self, id: str, arriving: asyncio.Semaphore) -> None:
-        async with arriving:
-            gate = await self.send("POST", "/gates", {"id": id, "action": "refund", "arguments": {"order": id}})
-        self.waiting += 1
+    async def act(self, id: str, reporting: asyncio.Semaphore) -> None:
+        gate = {"clearance": "wait"}
         while gate["clearance"] == "wait":
-            gate = await self.send("GET", f"/gates/{id}?wait=25")
+            gate = await self.send("GET", f"/gates/{id}?wait={WAIT}")
         self.cleared_at[id] = time.perf_counter()
         assert gate["clearance"] == "go"
-        async with arriving:
+        async with reporting:
             assert (await self.send("POST", f"/gates/{id}/result", {"value": id}))["clearance"] == "done"
 
 
@@ -87,7 +85,7 @@ async def measure(deployment: Deployment) -> AsyncIterator[Figure]:
         Agents(deployment.port, deployment.api("bot", "agent").token),
         Agents(deployment.port, deployment.api().token),
     )
-    ids, arriving = [f"agent-{number}" for number in range(AGENTS)], asyncio.Semaphore(4)
+    ids, reporting = [f"agent-{number}" for number in range(AGENTS)], asyncio.Semaphore(4)
     async with httpx.AsyncClient(base_url=deployment.url, trust_env=False, timeout=120) as console:
         form = (await console.get("/login/")).text
         secret = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', form)[1]
@@ -100,12 +98,13 @@ async def measure(deployment: Deployment) -> AsyncIterator[Figure]:
         yield Figure(f"a page, with {AGENTS:,} gates open and nobody waiting, median", median(alone), "ms")
         before = (threads(deployment), connections(deployment))
 
-        crowd = [asyncio.create_task(agents.act(id, arriving)) for id in ids]
-        while agents.waiting < AGENTS:
-            done, _ = await asyncio.wait(crowd, timeout=0.2, return_when=asyncio.FIRST_COMPLETED)
-            assert not done, done.pop().exception()
+        crowd = []
+        for id in ids:  # evenly over one wait, as agents that know nothing of each other would come
+            crowd.append(asyncio.create_task(agents.act(id, reporting)))
+            await asyncio.sleep(WAIT / AGENTS)
         held = []
         taken = await browse(console, WATCHED, lambda: held.append((threads(deployment), connections(deployment))))
+        assert not any(agent.done() for agent in crowd)
         yield Figure(f"the same with {AGENTS:,} agents waiting, median", median(taken), "ms", at_most=300)
         yield Figure("and its 95th percentile", quantiles(taken, n=20)[-1], "ms", at_most=1000)
         yield Figure(

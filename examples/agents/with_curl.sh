@@ -14,7 +14,7 @@ field() { printf '%s' "$gate" | jq -r "$1"; }
 
 id=delete-$(od -An -N8 -tx1 /dev/urandom | tr -d ' ')
 gate=$(api /gates --data "$(jq -n --arg id "$id" --arg file "$1" '{$id, action: "delete_file", arguments: {$file}}')")
-while [ "$(field .clearance)" = wait ]; do gate=$(api "/gates/$id?wait=25"); done
+while [ "$(field .clearance)" = wait ]; do gate=$(api "/gates/$id?wait=50"); done
 
 if [ "$(field .clearance)" != go ]; then
     echo "Not deleted: $(field .reason)" >&2

@@ -25,12 +25,12 @@ P = ParamSpec("P")
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
-_LONGEST_REQUEST_SECONDS = 25
+_LONGEST_REQUEST_SECONDS = 50  # each request costs the server a little, and proxies often cut one after a minute
 
 
 class _Gates(Protocol):
     @overload
-    def __call__(self, fn: Callable[P, Coroutine[Any, Any, T]], /) -> Callable[P, Coroutine[Any, Any, T | Skipped]]: ...  # type: ignore[overload-overlap]
+    def __call__(self, fn: Callable[P, Coroutine[Any, Any, T]], /) -> Callable[P, Coroutine[Any, Any, T | Skipped]]: ...
     @overload
     def __call__(self, fn: Callable[P, T], /) -> Callable[P, T | Skipped]: ...
 
@@ -77,7 +77,7 @@ class OutsideCalls(Connection):
         return self.request("POST", path("gates", id, "withdraw"), given(reason=reason))
 
     @overload
-    def gated(self, category: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[Any, Any, T | Skipped]]: ...  # type: ignore[overload-overlap]
+    def gated(self, category: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[Any, Any, T | Skipped]]: ...
     @overload
     def gated(self, category: Callable[P, T]) -> Callable[P, T | Skipped]: ...
     @overload
@@ -228,7 +228,7 @@ class _Call:
 
     def _aborted(self) -> Aborted:
         entries = self._client.poll(lambda _: self._client.request("GET", path("runs", self._id, "journal"), limit=500))
-        said = next((entry["payload"] for entry in entries["items"] if entry["kind"] == "aborted"), {})
+        said: Any = next((entry["payload"] for entry in entries["items"] if entry["kind"] == "aborted"), {})
         return Aborted(said.get("reason", ""), said.get("by", "Someone"))
 
 

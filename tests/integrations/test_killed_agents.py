@@ -42,8 +42,9 @@ def test_agents_killed_at_call_47_repeat_no_model_call_and_send_one_email_as_edi
         assert recipients(deployment.directory) == []
 
         with chromium() as browser, browser.new_context(base_url=deployment.url) as context:
-            page = sign_in(context, deployment.url, "ada")
+            sign_in(context, deployment.url, "ada").close()
             for workflow, gate in gates.items():
+                page = context.new_page()  # a decision takes its tab on to the next gate
                 page.goto(f"/gates/{gate['id']}/")
                 page.get_by_role("radio", name="Edit and approve").check()
                 expect(page.locator("[name='arguments.to']")).to_have_value(LETTER["to"])

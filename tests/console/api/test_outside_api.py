@@ -215,3 +215,12 @@ def test_the_console_shows_its_gates_and_runs_whatever_their_schemas(holdshort, 
     operator.decide(holdshort.run(gates[0]["run"]).gate, "edit", {"arguments.amount": "120.50"}, reason="too much")
     assert look(bot, gates[0])["arguments"] == {"order": "A7", "amount": 120.5}
     assert "too much" in operator.read("/audit/")
+
+
+@sqlite
+def test_an_agent_hears_how_its_own_sensitive_arguments_were_edited(bot, ada):
+    gate = ask(bot, sensitive=True)
+    assert "A7" not in str(look(ada, gate))
+    ada.post(f"/runs/{gate['run']}/reveal", reason="to decide")
+    decide(ada, gate, "edit", arguments={"amount": 120})
+    assert (look(bot, gate)["arguments"], look(bot, gate)["clearance"]) == ({"order": "A7", "amount": 120}, "go")
