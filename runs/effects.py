@@ -46,7 +46,9 @@ def attach(effect: Effect, run: Run, step: int, **fields: Any) -> None:
 
 def loosen(run: Run, step: int | None = None) -> None:
     """The run, or this step, is over. What it left unfinished waits for the next equal proposal."""
-    unfinished = run.effects.filter(place=EffectPlace.ATTACHED).exclude(state=EffectState.DONE)
+    unfinished = run.effects.filter(place=EffectPlace.ATTACHED).filter(
+        ~Q(state=EffectState.DONE) | Q(result=[]) | Q(undo_started=True)
+    )
     (unfinished if step is None else unfinished.filter(step=step)).update(place=EffectPlace.LOOSE)
 
 
@@ -66,6 +68,10 @@ def record_late(tx: Transition, call: Call, result: list[Json], *, actor: str) -
             False,
         )
         effect.save()
+        entry.stands = True
+    elif effect.state == EffectState.UNDONE and not effect.result:
+        # It was marked undone while nobody knew whether it would happen. Now it has.
+        update(effect.id, state=EffectState.DONE, place=EffectPlace.LOOSE, result=result)
         entry.stands = True
     elif effect.state in (EffectState.POSSIBLY_DONE, EffectState.NOT_DONE):
         entry.stands = effect.place != EffectPlace.ATTACHED

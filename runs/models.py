@@ -207,10 +207,12 @@ class MaintenanceWindow(models.Model):
     created_by = models.TextField()
     cancelled = models.BooleanField(default=False)
 
+    ORIGIN = "window "  # no run's id has a space
+
     @property
     def origin(self) -> str:
-        """What the pauses that it makes are known by. No run's id has a space."""
-        return f"window {self.pk}"
+        """What the pauses that it makes are known by."""
+        return f"{self.ORIGIN}{self.pk}"
 
     def is_open(self, now: datetime) -> bool:
         return self.starts_at <= now < self.ends_at

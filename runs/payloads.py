@@ -71,6 +71,16 @@ Mark = tuple[str, int, str]
 """A place in a journal: its run, a seq, and the hash there."""
 
 
+class Guarding(TypedDict):
+    """A perishable result that passes between a run and its child."""
+
+    name: str
+    asked: str  # the fingerprint of its step's arguments
+    mark: Mark  # of that step's end
+    redo: tuple[str, int]  # the run to rewind for a new result, and to which step
+    next: bool  # it guards the next action, and not only those that name it
+
+
 class Origin(TypedDict):
     """How a child came to be, and what it takes from its parent."""
 
@@ -80,7 +90,7 @@ class Origin(TypedDict):
     module: str
     at_once: int | None
     facts: list[Mark]  # how far each ancestor's facts are read
-    guards: list[Mark]  # the end of each perishable step that guards its first action
+    guards: list[Guarding]
     labels: list[str]
     masked: bool
 
@@ -159,6 +169,7 @@ class Aborted(Body, kind=Kind.ABORTED):
 
 class Completed(Body, kind=Kind.COMPLETED):
     output: Json
+    guards: list[Guarding] = field(default_factory=list)
 
 
 class Failed(Body, kind=Kind.FAILED):
@@ -179,6 +190,8 @@ class Rewound(Body, kind=Kind.REWOUND):
     exact: bool = False  # the output is encoded, and needs no check
     effects: list[dict[str, Json]] = field(default_factory=list)  # each side effect since, and its fate
     via: str = ""
+    labels: list[str] = field(default_factory=list)  # of the descendants whose side effects it quotes
+    masked: bool = False
 
 
 # Steps
@@ -205,6 +218,7 @@ class Attempted(Body):
 class StepCompleted(Attempted, kind=Kind.STEP_COMPLETED):
     source: str = ""  # where not the call itself: fallback, reconciled, reused or operator
     effect: str | None = None
+    guards: list[Guarding] = field(default_factory=list)  # of the children that it gathered
     event: int | None = None  # the seq of the event that it consumed
     edit: dict[str, str] | None = None  # who had edited the arguments of a reused effect, and why
 
@@ -237,6 +251,7 @@ class ActionProposed(Body, kind=Kind.ACTION_PROPOSED):
     arguments: Json  # after defaults and validators
     given: str  # the fingerprint of the arguments as the workflow passed them
     labels: list[str] = field(default_factory=list)
+    masked: bool = False  # it meets side effects of a run that is
 
 
 class ActionAllowed(Body, kind=Kind.ACTION_ALLOWED):
@@ -350,6 +365,7 @@ class ChildEnded(Body, kind=Kind.CHILD_ENDED):
     output: Json = None
     error: Error | None = None
     labels: list[str] = field(default_factory=list)  # its outcome may carry what they mark
+    guards: list[Guarding] = field(default_factory=list)
     masked: bool = False
     last: bool = False  # of those that the parent waits for
 

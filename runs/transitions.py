@@ -84,6 +84,8 @@ def transition(run_id: str) -> Iterator[Transition]:
 
 
 def descendants(run: Run) -> QuerySet[Run]:
+    if run.path and not run.children.exists():  # or each leaf of a large tree would search all of it
+        return Run.objects.none()
     below = Run.objects.filter(root=run.root, parent__isnull=False)
     return below.filter(path__startswith=run.path).exclude(id=run.id) if run.path else below
 

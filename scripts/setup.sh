@@ -109,6 +109,8 @@ set_up() {
         printf '%s\n' "$1 $wanted" >"$venv/holdshort-installed"
         ;;
     esac
+    # Packages are installed uncompiled, so without a cache every process would compile all that it imports.
+    unset PYTHONDONTWRITEBYTECODE
     PATH=$venv/bin:$PATH
     export PATH
 }

@@ -14,13 +14,18 @@ from holdshort.runs.vocabulary import MASK
 
 _KEPT = frozenset(
     """
-    action active allowed at attempts author by by_hand category change checked child children claim confidence cost
-    demands edit edited effect escalated_to event exact expected fate fetched_at final forget free from_step gate
-    guard held_back id idempotent key kind labels last masked mode module ms name needs note notify number on
-    origin verdicts outcome plan policies possibly_done read_by reads reason recent rejected remaining retried_children
-    retry_at run schema seen settles source stands state status step steps then through tokens type undoable until
-    verdict via worker workflow
-    """.split()  # noqa: SIM905 - easier to read than eighty quoted words
+    action author by by_hand category change checked child children claim demands edit edited effect escalated_to
+    event exact fate final forget free from_step gate guard guards held_back id idempotent key kind labels last masked
+    mode module ms name needs note on origin outcome plan policies possibly_done read_by reads reason recent
+    rejected retried_children retry_at run schema seen settles source stands state step steps then through type
+    undoable until verdict via worker workflow
+    """.split()  # noqa: SIM905 - easier to read than seventy quoted words
+)
+_KEPT_OF_CONTEXT = frozenset(
+    """
+    active allowed attempts confidence expected fetched_at from_step guard idempotent key name outside rejected
+    remaining run step then undoable verdicts
+    """.split()  # noqa: SIM905
 )
 _OF_POLICIES = ("Policy “", "No policy ", "The run has data labelled ")
 
@@ -30,6 +35,8 @@ def entry(stored: Entry) -> Entry:
     masked = fields(said)
     if said.get("type") == "spawn":  # its children's ids
         masked |= {name: said[name] for name in ("output", "preview") if name in said}
+    for guard in (masked.get("origin", {}) if stored.kind == "started" else masked).get("guards", ()):
+        guard["asked"] = MASK  # a fingerprint, against which a guess could be tried
     if stored.kind == "assigned":
         masked["to"] = said.get("to", "")
     if "reason" in said and stored.actor.startswith("worker:"):  # code wrote it, not a person
@@ -78,14 +85,23 @@ def _records(values: Json) -> Json:
     return [item if isinstance(item, str) else _record(item) for item in values]
 
 
+def _context(said: Mapping[str, Json]) -> Json:
+    """A gate's. Whatever else it has may be an agent's own, of any shape, and is masked whole."""
+    ours = {"error": _record, "already": _records, "effects": _records}
+    return {
+        name: value if name in _KEPT_OF_CONTEXT else ours.get(name, value_of)(value) for name, value in said.items()
+    }
+
+
 def _report(figures: Json) -> Json:
     return {name: figure if name in ("confidence", "tokens", "cost") else MASK for name, figure in figures.items()}
 
 
 _SHAPED: dict[str, Callable[[Json], Json]] = {
     **dict.fromkeys(("input", "arguments", "preview"), by_name),
-    **dict.fromkeys(("error", "context"), _record),
-    **dict.fromkeys(("memory", "writes", "effects", "already"), _records),
+    "error": _record,
+    "context": _context,
+    **dict.fromkeys(("memory", "writes", "effects"), _records),
     **dict.fromkeys(("asked", "left", "notes", "instructions"), lambda texts: [MASK] * len(texts)),
     "changes": changes,
     "why": why,

@@ -10,6 +10,7 @@ from holdshort.approvals.gates import demands, kinds, signals, standing
 from holdshort.approvals.gates.demands import Approver, Demand
 from holdshort.approvals.gates.models import Gate
 from holdshort.approvals.policies import judging, store
+from holdshort.approvals.policies.rules import OnDeadline, Rule, listed
 from holdshort.runs import payloads as p
 from holdshort.runs import titles
 from holdshort.runs.clock import clock
@@ -58,9 +59,11 @@ class Keeper:
             labels=gate.labels,
             status=GateStatus.OPEN,
             arguments=arguments,
-            demands=demands.timeless(cast(list[Demand], gate.demands)),
+            demands=[],
         )
-        add_demands(row)
+        # What an earlier gate about the same thing demanded still holds, even if no policy matches it now.
+        judged = add_demands(row)
+        row.demands += demands.timeless(d for d in cast(list[Demand], gate.demands) if d["policy"] not in judged)
         standing.index(row, [])
         tx.append(replace(gate, demands=row.demands), actor=actor, step=step)
         row.save(force_insert=True)
@@ -81,7 +84,20 @@ def add_demands(gate: Gate) -> list[str]:
     if gate.kind in (GateKind.QUESTION, GateKind.REWIND):
         return []
     had = {demand["policy"] for demand in gate.demands}
-    new = [rule for rule in judging.judge(store.rules(), gate.proposal(gate.arguments)).holds if rule.name not in had]
-    now, may_settle = clock.now(), gate.kind not in kinds.DELICATE
-    gate.demands = [*gate.demands, *(demands.of(rule, opened_at=now, may_settle=may_settle) for rule in new)]
+    proposal, now = gate.proposal(gate.arguments), clock.now()
+    new = [rule for rule in judging.judge(store.rules(), proposal).holds if rule.name not in had]
+    added = (demands.of(rule, opened_at=now, may_settle=_may_settle(rule, gate, proposal)) for rule in new)
+    gate.demands = [*gate.demands, *added]
     return [rule.name for rule in new]
+
+
+def _may_settle(rule: Rule, gate: Gate, proposal: Proposal) -> bool:
+    """Silence approves only what the rule was written for, and could have let through at once."""
+    if gate.kind in kinds.DELICATE:
+        return False
+    if rule.on_deadline != OnDeadline.APPROVE:
+        return True
+    named = gate.kind != GateKind.ACTION or proposal.labels <= set(listed(rule.match.sensitive))
+    return (
+        named and not gate.context.get("rejected") and bool(judging.matches(replace(rule, effect="allow"), proposal)[0])
+    )

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import httpx
+
 from benchmarks.systems import MARKS, Marks
 from holdshort.hosting import setup
 from holdshort.hosting.config import Config
-from tests.support.deployment import Deployment
+from tests.support.deployment import PASSWORD, Deployment
 from tests.support.processes import Process
 from tests.support.servers import Postgres, Redis
 
@@ -18,7 +20,9 @@ class Cluster:
     """Modules with tables can be imported only once Django is set up, so the methods import them."""
 
     def __init__(self, deployment: Deployment) -> None:
-        config = Config.from_environment({name: str(value) for name, value in deployment.env.items()})
+        self.environment = {name: str(value) for name, value in deployment.env.items()}
+        self.url, self.folder = deployment.url, deployment.directory
+        config = Config.from_environment(self.environment)
         setup.configure(config)
         from holdshort.approvals.access import accounts
         from holdshort.approvals.access.models import Role
@@ -32,6 +36,21 @@ class Cluster:
 
     def worker(self, threads: int, *, lease: float | None = None) -> Process:
         return self._deployment.worker(threads, env={MARKS: self.marks.file, "HOLDSHORT_LEASE_SECONDS": lease})
+
+    def sign_in(self, name: str) -> httpx.Client:
+        """A new operator's browser. The first starts the server."""
+        from holdshort.approvals.access import accounts
+        from holdshort.approvals.access.models import Role
+        from holdshort.hosting.publisher import Publisher
+
+        if self._deployment.server is None:
+            self._deployment.serve(env={"HOLDSHORT_SEAL_SECONDS": 3600})
+            Publisher().start()  # for the decisions that this process makes
+        accounts.add_user(name, role=Role.OPERATOR, password=PASSWORD, actor="system")
+        browser = httpx.Client(base_url=self.url, trust_env=False, timeout=120)
+        token = browser.get("/login/").cookies["holdshort_csrf"]
+        browser.post("/login/", data={"username": name, "password": PASSWORD, "csrfmiddlewaretoken": token})
+        return browser
 
     def start(self, workflow: str, id: str, **input: Any) -> None:
         from holdshort.runs.operations import starting

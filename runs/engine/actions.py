@@ -30,7 +30,6 @@ def run(x: Execution, action: Action, arguments: Arguments) -> Any:
     x.begin(StepKind.ACTION, action.name)
     if x.step:
         proposing.require_same_proposal(x, action, x.step, arguments)
-    guards = drift.guards_of(x, action)
     while x.unfinished():
         step = x.step
         if step is None:
@@ -45,14 +44,15 @@ def run(x: Execution, action: Action, arguments: Arguments) -> Any:
         elif step.doubt and not (action.idempotent and step.repeatable and step.cleared):
             _look_into(x, action, step, step.doubt)
         elif not x.backs_off(step):
-            _start(x, action, step, guards)
+            _start(x, action, step)
 
     step = x.step
     assert step is not None
     if step.proposal is None and step.error:
         x.doing = None
         raise InvalidArguments(step.error["message"], step.number)
-    x.guards, x.permitted = {}, []
+    x.guards.spend()
+    x.permitted = []
     return x.answer()
 
 
@@ -63,15 +63,20 @@ def by_name(action: Action, arguments: Json) -> dict[str, Any]:
     return declared | next(iter(named.values()), {})  # all that can be left is **kwargs
 
 
-def _start(x: Execution, action: Action, step: Step, guards: list[drift.Guard]) -> None:
+def _start(x: Execution, action: Action, step: Step) -> None:
     if not step.cleared:
         raise errors.Broken("NotCleared", f"The action {action.name!r} has no approval on record.", step.number)
+    guards = x.guards.on(action)
     if drifted := drift.first_drift(x, step, guards):
         if step.doubt:
             drifted["why"].append("An earlier call of this action may already have gone through.")
         x.decide(
             lambda tx: x.open_gate(
-                tx, GateKind.DRIFT, action.name, **proposing.describe(action, step.arguments, **drifted)
+                tx,
+                GateKind.DRIFT,
+                action.name,
+                demands=x.permitted or step.demands,
+                **proposing.describe(action, step.arguments, **drifted),
             )
         )
         return
@@ -190,7 +195,8 @@ def _late(x: Execution, call: Call, value: Any) -> None:
 
 def _look_into(x: Execution, action: Action, step: Step, doubt: p.Error) -> None:
     """Ask `reconcile` whether it happened. Even its no goes to an operator: the call may still be under way."""
-    key = database.persist(lambda: Effect.objects.get(id=step.effect).key)
+    effect = database.persist(lambda: Effect.objects.get(id=step.effect))
+    key = effect.key
     context: dict[str, Json] = {"error": doubt, "key": key}
     if reconcile := action.reconcile:
         arguments = by_name(action, step.arguments)
@@ -208,7 +214,7 @@ def _look_into(x: Execution, action: Action, step: Step, doubt: p.Error) -> None
         )
         context["reconcile"] = f"{found}: {said['message']}" if said["message"] else f"{found}."
     why = [f"It may or may not have happened. {doubt['type']}: {doubt['message']}"]
-    content = proposing.describe(action, step.arguments, why=why, context=context)
+    content = proposing.describe(action, step.arguments, why=why, context=context) | {"demands": effect.demands}
     x.decide(
         lambda tx: x.open_gate(tx, GateKind.IN_DOUBT, action.name, schema=action.signature.result_schema, **content)
     )

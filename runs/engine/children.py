@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from holdshort.runs import payloads as p
-from holdshort.runs.engine import drift, errors
+from holdshort.runs.engine import errors
 from holdshort.runs.engine.execution import Execution
 from holdshort.runs.models import Run
 from holdshort.runs.operations import starting
@@ -42,6 +42,8 @@ def gather(x: Execution, children: Sequence[str]) -> list[Any]:
     while x.unfinished():
         x.decide(partial(_collect, x, children))
     results: list[Any] = x.answer()
+    if x.step and isinstance(gathered := x.step.attempts[-1].body, p.StepCompleted):
+        x.guards.adopt(gathered.guards, inherited=False)
     return results
 
 
@@ -57,7 +59,7 @@ def _first_entries(
         module=target.module,
         at_once=at_once,
         facts=[*facts, history.written.facts_at] if history.written.facts_at else facts,
-        guards=drift.bequeath(x),
+        guards=x.guards.for_child(),
         labels=history.life.labels,
         masked=history.life.masked,
     )
@@ -117,7 +119,6 @@ def _collect(x: Execution, children: Sequence[str], tx: Transition) -> None:
         shown = preview | {"failed": list(failed)}
         x.put(tx, p.AttemptFailed(name="gather", type=StepKind.GATHER, preview=shown, error=error, final=True))
     else:
-        x.put(
-            tx,
-            p.StepCompleted(name="gather", type=StepKind.GATHER, output=[ended[child].output for child in children]),
-        )
+        outputs = [ended[child].output for child in children]
+        guards = [guard for child in children for guard in ended[child].guards]
+        x.put(tx, p.StepCompleted(name="gather", type=StepKind.GATHER, output=outputs, guards=guards))

@@ -31,6 +31,7 @@ def given_value(x: Execution, gate: GateRecord, check: Callable[[Json], Checked]
         why, context = altered(gate), context | {"suggested": plain(encoded), "checked": encoded}
     again = replace(gate.opened, why=[why, *gate.opened.why[-1:]], context=context | {"sent": value})
     content = {name: getattr(again, name) for name in ("title", "category", "arguments", "schema", "why", "context")}
+    content["demands"] = gate.decided.demands
     x.decide(lambda tx: x.open_gate(tx, again.type, again.name, **content))
     return []
 

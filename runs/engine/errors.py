@@ -10,7 +10,7 @@ from holdshort.runs.values import Unstorable, printable
 USERS_ERRORS = (Exception, SystemExit, asyncio.CancelledError)
 """What users' code can raise that fails a step or a run. `sys.exit()` in a step must not end the worker."""
 
-_OURS = str(Path(__file__).parent.parent)
+_OURS = tuple(f"{Path(__file__).parents[2] / part}/" for part in ("runs", "testing"))
 
 
 class Broken(Exception):

@@ -4,7 +4,7 @@ import time
 import uuid
 from collections.abc import Callable
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from holdshort.runs import database, inspecting
 from holdshort.runs import payloads as p
@@ -12,6 +12,7 @@ from holdshort.runs.clock import clock
 from holdshort.runs.engine import overruns
 from holdshort.runs.engine.claim import Claim, Stop
 from holdshort.runs.engine.errors import Broken
+from holdshort.runs.engine.guards import Guards
 from holdshort.runs.engine.host import Host, Point
 from holdshort.runs.entries import stamp
 from holdshort.runs.fold.history import Edit
@@ -25,9 +26,6 @@ from holdshort.runs.tuning import tuning
 from holdshort.runs.values import decode
 from holdshort.runs.vocabulary import GateKind, StepKind, StepStatus, WaitsOn
 
-if TYPE_CHECKING:
-    from holdshort.runs.engine.drift import Guard
-
 T = TypeVar("T")
 
 MEND = "Restore the code or guard the change with hs.patched(), then retry the run; or retry it from this step."
@@ -39,8 +37,7 @@ class Execution:
         self.recall = database.persist(lambda: inspecting.recall_of(self.history))
         self.number = 0  # of the durable call in progress, or of the last one
         self.doing: tuple[int, str, StepKind, float] | None = None  # the live call, and its monotonic start
-        self.guards: dict[object, Guard] = {}  # on the next action
-        self.latest_guards: dict[str, Guard] = {}  # by step name, for `relies_on`
+        self.guards = Guards()
         self.spawned: set[str] = set()
         self.permitted: list[dict[str, Any]] = []  # the approvals that the calls about to be carried out needed
         self._call = ("", StepKind.UNDO)
@@ -137,7 +134,7 @@ class Execution:
     def open_gate(self, tx: Transition, kind: GateKind, name: str, **content: Any) -> None:
         """Open a gate, wait on it and let go of the run, all in this one transaction."""
         gate = self.derive("gate", tx.head).replace("-", "")[:16]
-        memory, labels = self.recall.behind(self.number), sorted(self.history.labels.union(content.pop("labels", ())))
+        memory, labels = self.recall.behind(self.number), tx.life.labels
         opened = p.GateOpened(gate=gate, type=kind, name=name, memory=memory, labels=labels, **content)
         post.keeper.open(tx, opened, step=self.number or None, actor=self.claim.actor)
         self.put(tx, p.Waiting(on=WaitsOn.GATE, name=name, gate=gate))

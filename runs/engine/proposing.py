@@ -9,7 +9,7 @@ from holdshort.runs.engine.execution import Execution
 from holdshort.runs.fold.history import Edit
 from holdshort.runs.fold.steps import GateRecord, Step
 from holdshort.runs.gatekeeper import Proposal, post
-from holdshort.runs.models import EffectState
+from holdshort.runs.models import EffectState, Run
 from holdshort.runs.refusals import Invalid
 from holdshort.runs.sdk import definitions
 from holdshort.runs.sdk.context import Arguments
@@ -62,16 +62,29 @@ def propose(x: Execution, action: Action, arguments: Arguments) -> None:
             raise edits.misfit(x, edit, "arguments", error) from None
         refusal = p.Error(type=INVALID, message=printable(f"{action.name}: {error}", 4000))
         preview = _preview(action, arguments)
-        x.record(p.AttemptFailed(name=action.name, type=StepKind.ACTION, preview=preview, error=refusal, final=True))
+        x.record(
+            p.AttemptFailed(
+                name=action.name,
+                type=StepKind.ACTION,
+                preview=preview,
+                error=refusal,
+                final=True,
+                labels=list(action.labels),
+            )
+        )
         return
     output = [edits.corrected_output(x, action, edit)] if edit and edit.output else []
 
     def work(tx: Transition) -> None:
-        x.put(tx, p.ActionProposed(name=action.name, arguments=checked, given=given, labels=list(action.labels)))
+        # What it may reuse or be shown beside can be another run's, and brings that run's labels.
+        makers = list(Run.objects.filter(id__in=effects.loose(tx.run, action.name).values("run")).only("lifecycle"))
+        labels = sorted({*action.labels, *(label for maker in makers for label in maker.life.labels)})
+        masked = any(maker.life.masked for maker in makers)
+        x.put(tx, p.ActionProposed(name=action.name, arguments=checked, given=given, labels=labels, masked=masked))
         if output:
             _replace_result(x, tx, action, output[0])
-        elif not answer_from_ledger(x, tx, action, checked, or_proposed=True):
-            _judge(x, tx, action, checked, edit)
+        elif not (makers and answer_from_ledger(x, tx, action, checked, or_proposed=True)):
+            _judge(x, tx, action, checked, edit, _beside(tx, action, checked) if makers else [])
 
     x.decide(work)
 
@@ -119,6 +132,7 @@ def check_edit(x: Execution, action: Action, step: Step, gate: GateRecord) -> No
             return
         why = edits.altered(gate)
     content = describe(action, arguments, why=[why], context=gate.opened.context | context)
+    content["demands"] = gate.decided.demands
     x.decide(lambda tx: x.open_gate(tx, GateKind.ACTION, action.name, schema=action.signature.schema, **content))
 
 
@@ -128,15 +142,21 @@ def describe(action: Action, arguments: Json, *, why: list[str], context: dict[s
     return {
         "title": action.title,
         "category": action.category,
-        "labels": action.labels,
         "arguments": arguments,
         "why": why,
         "context": about | context,
     }
 
 
-def _judge(x: Execution, tx: Transition, action: Action, arguments: Json, edit: Edit | None) -> None:
-    shown, labels = plain(arguments), x.history.labels.union(action.labels)
+def _beside(tx: Transition, action: Action, arguments: Json) -> list[Json]:
+    others = effects.loose(tx.run, action.name).filter(state__in=effects.STANDING).exclude(ran=fingerprint(arguments))
+    return [effect.shown() for effect in others.reverse()[:_MAX_BESIDE]]
+
+
+def _judge(
+    x: Execution, tx: Transition, action: Action, arguments: Json, edit: Edit | None, beside: list[Json]
+) -> None:
+    shown, labels = plain(arguments), tx.life.labels
     if action.permitted:
         title = titles.render(action.title, shown)
         x.put(tx, p.ActionAllowed(name=action.name, title=title, why=["Each of its calls was approved."]))
@@ -151,8 +171,7 @@ def _judge(x: Execution, tx: Transition, action: Action, arguments: Json, edit: 
         )
     )
     why = list(ruling.why) if ruling.hold else []
-    others = effects.loose(tx.run, action.name).filter(state__in=effects.STANDING).exclude(ran=fingerprint(arguments))
-    if beside := [effect.shown() for effect in others.reverse()[:_MAX_BESIDE]]:
+    if beside:
         why.insert(0, "This action was already taken, or may have been, with other arguments.")
     if not why:
         allowed = p.ActionAllowed(name=action.name, title=titles.render(action.title, shown), why=ruling.why)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from holdshort.runs import payloads as p
 from holdshort.runs.clock import clock
-from holdshort.runs.engine import actions, children, drift, errors, permits, questions, steps, undoing, waits
+from holdshort.runs.engine import actions, children, errors, permits, questions, steps, undoing, waits
 from holdshort.runs.engine.claim import Stop
 from holdshort.runs.engine.errors import Broken
 from holdshort.runs.engine.execution import Execution
@@ -144,7 +144,7 @@ def _prepare(x: Execution) -> tuple[Any, Arguments]:
     target = register.find(origin["kind"], name, origin["module"]) if origin else x.host.workflows.get(name)
     if target is None:
         raise Broken("MissingCode", f"The {origin['kind'] if origin else 'workflow'} {name!r} is not in this code.")
-    drift.inherit(x)
+    x.guards.adopt(origin["guards"] if origin else [], inherited=True)
     try:
         # Input that its check left as it was is not recorded again.
         if not (history.input_checked or history.steps):
@@ -162,7 +162,8 @@ def _completed(x: Execution, name: str, result: Any) -> p.Completed | p.Failed:
     try:
         if left := x.history.step(x.number + 1):
             x.mismatch(f"the record has the {left.kind} {left.name!r}, but the code returns", left.number)
-        return p.Completed(output=encode(result, path="result"))
+        origin = x.history.started.origin
+        return p.Completed(output=encode(result, path="result"), guards=x.guards.for_parent(origin) if origin else [])
     except Broken as broken:
         return p.Failed(error=broken.error)
     except Unstorable as error:

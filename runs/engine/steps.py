@@ -6,7 +6,7 @@ from typing import Any
 from holdshort.runs import database, titles
 from holdshort.runs import payloads as p
 from holdshort.runs.clock import clock
-from holdshort.runs.engine import calling, drift, edits, errors, retrying
+from holdshort.runs.engine import calling, edits, errors, retrying
 from holdshort.runs.engine.execution import Execution
 from holdshort.runs.engine.host import Point
 from holdshort.runs.entries import stamp
@@ -42,7 +42,7 @@ def run(x: Execution, definition: Definition, arguments: Arguments) -> Any:
             _attempt(x, definition, _corrected(x, definition, arguments), fallback=spent)
     step = x.step
     if definition.fresh_for is not None and step and step.status == StepStatus.COMPLETED:
-        drift.watch(x, definition, step, arguments)
+        x.guards.watch(definition, step, arguments)
     return x.answer()
 
 
@@ -163,6 +163,7 @@ def _open_review(x: Execution, definition: Definition, step: Step, failure: p.At
             why=[said if failure.error["type"] == LOW_CONFIDENCE else f"Its output did not pass verification: {said}"],
             context={
                 "output": plain(failure.output),
+                "rejected": failure.error["type"] != LOW_CONFIDENCE,
                 "attempts": len(step.attempts),
                 "confidence": failure.report.get("confidence"),
             },

@@ -142,6 +142,7 @@ def _ask(x: Execution, effect: Effect, error: p.Error, tx: Transition) -> None:
             title=titles.literal(f"Undo: {effect.title}"),
             category=effect.category,
             arguments=effect.arguments,
+            demands=effect.demands,
             why=[f"It may not have been undone. {error['type']}: {error['message']}"],
             context={
                 "error": error,

@@ -8,6 +8,7 @@ class Effort:
 
     spent: timedelta = timedelta()
     claimed_at: datetime | None = None
+    overrun: bool = False  # it was stopped for this, and nobody has granted more
 
     def since_grant(self, now: datetime) -> timedelta:
         return self.spent + (now - self.claimed_at) if self.claimed_at else self.spent

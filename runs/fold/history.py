@@ -226,7 +226,9 @@ class History:
         if body.type == GateKind.UNDO_FAILED:
             assert self.undo is not None
             self.undo.gate = gate
-        elif body.type not in (GateKind.OVERRUN, GateKind.REWIND):  # these are about the run, not about a step
+        elif body.type == GateKind.OVERRUN:
+            self.effort.overrun = True
+        elif body.type != GateKind.REWIND:  # which, like an overrun, is about the run and not about a step
             self._at(entry).held(gate)
 
     def _decided(self, entry: Entry, body: p.Decided) -> None:
@@ -247,7 +249,7 @@ class History:
             entry.actor,
         )
         if body.type == GateKind.OVERRUN:
-            self.effort = Effort()
+            self.effort = Effort() if body.verdict == Verdict.APPROVE else self.effort
         elif body.type == GateKind.REWIND:
             if body.verdict != Verdict.APPROVE and (edit := self.edits.get(self.next_step)):
                 edit.output = []
@@ -271,7 +273,7 @@ class History:
         self._stop()
         self.rewinds.append(entry)
         self.output = self.error = None
-        self.effort = Effort()
+        self.effort = self.effort if self.effort.overrun else Effort()  # a retry is no way round that gate
         for step in self.steps[number - 1 :]:
             step.set_aside_by = entry.seq
             self.set_aside.append(step)

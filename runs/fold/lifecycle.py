@@ -81,13 +81,11 @@ class Lifecycle:
 
     def _marks(self, body: p.Payload) -> dict[str, Any]:
         """Labels only ever add up: no rewind can make a run forget what it has seen."""
-        labels, masked = getattr(body, "labels", ()), False
+        labels, masked = getattr(body, "labels", ()), getattr(body, "masked", False)
         if isinstance(body, p.Attempted):
             masked = any("labels" in write for write in body.writes) if body.writes else False
         elif isinstance(body, p.Started) and body.origin:
             labels, masked = body.origin["labels"], body.origin["masked"]
-        elif isinstance(body, p.ChildEnded):
-            masked = body.masked
         if (masked and not self.masked) or (labels and not set(labels) <= set(self.labels)):
             return {"labels": sorted({*self.labels, *labels}), "masked": True}
         return {}

@@ -71,7 +71,7 @@ def _tell_parent(tx: Transition, parent: Transition, ending: p.Completed | p.Fai
     child, siblings = tx.run, Run.objects.filter(parent=parent.run)
     ended = p.ChildEnded(child=child.id, labels=tx.life.labels, masked=tx.life.masked)
     if isinstance(ending, p.Completed):
-        ended.output = ending.output
+        ended.output, ended.guards = ending.output, ending.guards
     elif isinstance(ending, p.Failed):
         ended.error = p.Error(type=ending.error["type"], message=ending.error["message"])
     else:

@@ -48,12 +48,16 @@ def hold(tx: Transition, plan: Plan, *, reason: str, actor: str) -> str:
     )
     touched, name = plan.touched, "retry" if plan.mode == Mode.RETRY else "rollback"
     more = f", and {len(touched) - 1} more" if len(touched) > 1 else ""
+    title = f"{_VERBS[touched[0].fate]}: {touched[0].effect.title}{more}" if touched else "Replace a reviewed output"
     gate = p.GateOpened(
         gate=hashlib.sha256(tx.hash.encode()).hexdigest()[:16],
         type=GateKind.REWIND,
         name=name,
-        title=titles.literal(f"{_VERBS[touched[0].fate]}: {touched[0].effect.title}{more}"),
-        why=[f"{actor} asked for this in a {name}: {reason}", "It needs the approvals that the side effects needed."],
+        title=titles.literal(title),
+        why=[
+            f"{actor} asked for this in a {name}: {reason}",
+            "It needs the approvals that were needed the first time.",
+        ],
         context={
             "effects": [planned.shown() for planned in touched],
             "output": plan.replacement,

@@ -45,7 +45,11 @@ def pause_tree(tx: Transition, paused: p.Paused, *, actor: str) -> None:
     for child in tx.among(descendants(tx.run).exclude(status__in=ENDED)):
         # A child that an operator paused on its own stays under that pause.
         held = child.life.pause
-        if not held or held["by"] == SYSTEM or held.get("origin") in (replaced, paused.origin):
+        if (
+            not held
+            or held["origin"] in (replaced, paused.origin)
+            or held["origin"].startswith(MaintenanceWindow.ORIGIN)
+        ):
             child.append(paused, actor=actor)
 
 

@@ -15,7 +15,7 @@ from holdshort.runs.models import Effect, EffectState, Run
 from holdshort.runs.refusals import Conflict, Invalid
 from holdshort.runs.transitions import Transition, descendants
 from holdshort.runs.values import Json, plain, same
-from holdshort.runs.vocabulary import MemoryKind, Mode, Status, StepKind, StepStatus, Then
+from holdshort.runs.vocabulary import GateKind, MemoryKind, Mode, Status, StepKind, StepStatus, Then
 
 
 class Fate(StrEnum):
@@ -48,6 +48,7 @@ class Plan:
     children: list[Run]  # set aside, with their descendants
     revived: list[Run]  # failed or aborted children that a retry takes up again
     replacement: list[Json]  # plain: empty, or the corrected output of the step
+    reviewed: list[dict[str, Json]]  # the approvals that a review of that step's output needed
     notes: list[str] = field(default_factory=list)
     needs: list[str] = field(default_factory=list)  # the approvals that the operator cannot give alone
     gate: str | None = None  # at which those are asked for
@@ -60,7 +61,7 @@ class Plan:
 
     @property
     def demands(self) -> list[dict[str, Json]]:
-        return [demand for planned in self.touched for demand in planned.effect.demands]
+        return [*(demand for planned in self.touched for demand in planned.effect.demands), *self.reviewed]
 
     def shown(self) -> dict[str, Json]:
         return {
@@ -124,6 +125,7 @@ def make(
         effects=_effects(tx.run, from_step, through, rewound.mode, choices),
         children=[child for child in children if not child.set_aside],
         revived=_revived(tx, from_step, family) if then == Then.RUN else [],
+        reviewed=_reviewed(history, from_step) if rewound.output else [],
         replacement=plain(rewound.output) if rewound.exact else rewound.output,
     )
     plan.notes = _notes(plan, tx.run)
@@ -141,6 +143,12 @@ def family_at_rest(tx: Transition) -> list[Run]:
 def require_step(history: History, number: int) -> None:
     if not 1 <= number <= history.next_step:
         raise Invalid(f"this run has no step {number}. Choose one from 1 to {history.next_step}.", field="from_step")
+
+
+def _reviewed(history: History, number: int) -> list[dict[str, Json]]:
+    versions = (step for step in (*history.steps, *history.set_aside) if step.number == number)
+    reviews = (gate.opened for step in versions for gate in step.gates if gate.opened.type == GateKind.REVIEW)
+    return [demand for review in reviews for demand in review.demands]
 
 
 def _token(tx: Transition, family: Sequence[Run], from_step: int, mode: Mode) -> str:

@@ -42,6 +42,8 @@ def rewind_locked(tx: Transition, asked: Rewind, *, actor: str, via: str = "") -
         raise Conflict(f"Its parent run {tx.run.parent_id} was aborted. Retry that run.", state=tx.life.status)
     number = _from_step(tx, asked)
     rewound = p.Rewound(mode=asked.mode, reason=reason, via=via)
+    if sensitive := [member.life for member in family if member.masked]:
+        rewound.labels, rewound.masked = sorted({label for life in sensitive for label in life.labels}), True
     corrections.fill(rewound, asked.corrections, run=tx.run, history=tx.history, number=number)
     plan = planning.make(tx, from_step=number, rewound=rewound, then=asked.then, choices=asked.effects, family=family)
     if asked.plan is not None and asked.plan != plan.token:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from holdshort.approvals import interventions
 from holdshort.approvals.access import accounts
 from holdshort.approvals.access.models import Role
+from holdshort.approvals.alerts import rules
 from holdshort.approvals.gates import deciding
 from holdshort.approvals.gates.models import Gate
 from holdshort.approvals.policies import store
@@ -44,6 +45,7 @@ POLICIES: list[Json] = [
     {"name": "Unsure steps", "effect": "hold", "match": {"confidence_below": 0.6}},
     {"name": "Slow deploys", "effect": "hold", "match": {"workflow": "deploy", "running_over": "3s"}},
 ]
+SLOW_REFUNDS = {"name": "Slow refunds", "condition": "gate_open", "workflow": "handle_refund", "after": "30s"}
 COMPLAINTS = ["It came four days late.", "One corner is cracked.", "Two screws are missing."]
 TICKETS = [
     "The tracking page has said “with the courier” since Monday.\nWhere is my parcel? We need it by Friday.",
@@ -58,6 +60,7 @@ class Director:
         self._stopped = threading.Event()
         self._threads: list[threading.Thread] = []
         store.import_(self._script, POLICIES)
+        rules.add(self._script, SLOW_REFUNDS)
 
     def start(self) -> None:
         """Returns once the first refund is at its gate, so that the inbox is never found empty."""

@@ -1,9 +1,11 @@
 import json
 import logging
 from html import unescape
+from typing import Annotated
 
 import pytest
 from django.test import Client
+from pydantic import AfterValidator
 
 import holdshort as hs
 from holdshort.approvals.access import tokens
@@ -77,7 +79,7 @@ class Reader(Visitor):
         pages += [
             "/search/?q=chart",
             "/search/?q=prescribe",
-            f"/selected/gates/?id={Gate.objects.get(status='open').id}",
+            f"/selected/gates/?id={Gate.objects.filter(status='open')[0].id}",
         ]
         calls = ["/runs", "/gates", "/audit?limit=500", "/alerts"]
         for run in Run.objects.all():
@@ -157,3 +159,43 @@ def test_a_childs_label_comes_back_with_its_result(holdshort):
 
     holdshort.add_policy(effect="allow")
     assert holdshort.start(parent).gate.labels == ["health"]
+
+
+@hs.action(sensitive="health")
+def dose(illness: str, milligrams: int): ...
+
+
+@hs.workflow
+def careless():
+    dose(SECRET, "lots")
+
+
+@hs.workflow
+def asking():
+    read_chart("p")
+    hs.ask("Which?", answer=Annotated[str, AfterValidator(str.lower)])
+
+
+@hs.workflow
+def attend(patient: str):
+    prescribe(read_chart(patient))
+    hs.wait_for("never")
+
+
+@hs.workflow
+def delegating():
+    hs.map(attend, ["p"])
+
+
+@pytest.mark.only("sqlite")
+def test_no_side_door_shows_a_sensitive_value(holdshort, own_seal_key):
+    parent = holdshort.start_with(delegating, {}, id="r")
+    parent.gate.approve()
+    holdshort.crash_at("before_undo")
+    parent.rollback(1, "hard")
+    assert (parent.gate.kind, parent.gate.run_id) == ("undo_failed", "r")
+    holdshort.start(careless)
+    holdshort.start(asking).gate.edit(value=SECRET.upper())
+    context = dict.fromkeys(["report", "name", "id", "reason", "logs", "notes", "changes", "error"], SECRET)
+    Reader(holdshort, "bot", "operator").call("/gates", action="x", sensitive=True, context=context)
+    assert Reader(holdshort, "vic", "viewer").leaks() == set()

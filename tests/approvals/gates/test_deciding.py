@@ -235,3 +235,44 @@ def test_a_gate_in_doubt_is_never_decided_in_a_batch(holdshort):
     run.gate.approve()
     with pytest.raises(Invalid, match="decided on its own"):
         batches.decide(holdshort.user("ada"), {run.gate.id: 1}, Verdict.APPROVE, "all fine")
+
+
+def test_later_gates_about_an_effect_need_what_it_needed(holdshort, world):
+    holdshort.add_policy("big", match=OVER_500, effect="hold", groups=["finance"], quorum=2)
+    run = holdshort.start(pay, 900)
+    run.gate.edit({"amount": 400}, by="fay")
+    holdshort.crash_at("after_effect")
+    run.gate.approve(by="fin")
+    needed = ["Policy “big” needs 2 approvals from finance."]
+    assert (run.gate.kind, standing.needs(Gate.objects.get(id=run.gate.id))) == ("in_doubt", needed)
+    run.gate.edit(value={"id": "r1"}, by="fay")
+    run.gate.approve("so it did", by="fin")
+    holdshort.crash_at("before_undo")
+    run.rollback(1, "hard", by="fay")
+    run.gate.approve(by="fin")
+    assert (run.gate.kind, standing.needs(Gate.objects.get(id=run.gate.id))) == ("undo_failed", needed)
+
+
+def test_a_deadline_approves_only_what_its_policy_could_have_allowed(holdshort):
+    @hs.step(sensitive="pii")
+    def look_up(): ...
+
+    @hs.step(verify=lambda output: "wrong")
+    def guess():
+        hs.report(confidence=0.1)
+
+    @hs.action
+    def send(amount): ...
+
+    for match in ({"arguments": {"amount": {"lt": 50}}}, {"confidence_below": 0.5}):
+        holdshort.add_policy(match=match, effect="hold", deadline="1h", on_deadline="approve")
+    bodies = [
+        lambda: send(5),
+        lambda: send("1,000,000"),
+        lambda: send([5, 900]),
+        lambda: (look_up(), send(5)),
+        lambda: guess(),
+    ]
+    runs = [holdshort.start(hs.workflow(body, name=f"flow{n}")) for n, body in enumerate(bodies)]
+    holdshort.advance("2h")
+    assert [run.status for run in runs] == ["completed", *["waiting"] * 4]

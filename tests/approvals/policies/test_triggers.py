@@ -121,3 +121,18 @@ def test_a_preview_of_a_changed_policy_replaces_its_old_version(preview):
     found = preview(name="small", match={"arguments": {"amount": {"gt": 20}}}, effect="allow")
     assert (found.held_anew, found.let_through_anew) == (1, 1)
     assert preview(name="unsure", match={"confidence_below": "70%"}, effect="hold").held_anew == 1
+
+
+def test_a_retry_is_no_way_round_a_review_or_an_overrun(holdshort, world):
+    holdshort.add_policy(match={"confidence_below": 0.7}, effect="hold", quorum=2)
+    reviewed = holdshort.start(triage, 0.1)
+    reviewed.retry(1, output="spam", by="ada")
+    assert reviewed.gate.kind == "rewind"
+    reviewed.gate.approve(by="grace")
+    assert reviewed.gate.action == "email"
+
+    slow = holdshort.start(hs.workflow(ponder, expected="10m"))
+    slow.retry(2)
+    slow.gate.abort()
+    slow.retry()
+    assert slow.gate.kind == "overrun"

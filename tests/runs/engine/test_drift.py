@@ -90,3 +90,40 @@ def test_a_fact_guards_children_and_their_redo_rewinds_the_parent(holdshort):
     run.gate.edit(reason="take the new price")
     run.gate.approve()
     assert run.output == [20]
+
+
+@hs.action(relies_on=price)
+def order(item: str, at: int) -> int:
+    return at
+
+
+def each_of_several():
+    prices = {item: price(item) for item in ("tea", "milk")}
+    email("a")
+    return order("tea", prices["tea"])
+
+
+def in_a_child_after_another_action():
+    at = price("tea")
+    email("a")
+    return hs.gather([hs.spawn(order, "tea", at)])[0]
+
+
+def fetched_by_a_child():
+    email("a")
+    return buy("tea", hs.map(price, ["tea"])[0])
+
+
+@pytest.mark.parametrize("flow", [each_of_several, in_a_child_after_another_action, fetched_by_a_child])
+def test_a_fact_guards_its_action_wherever_either_runs(holdshort, world, monkeypatch, flow):
+    prices = {"tea": 10, "milk": 1}
+    monkeypatch.setattr(price, "function", lambda item: prices[item])
+    run = holdshort.start(hs.workflow(flow))
+    run.gate.approve()
+    prices["tea"] = 99
+    holdshort.advance("1h")
+    run.gate.approve()
+    assert (run.gate.kind, run.gate.context["new"]) == ("drift", 99)
+    run.gate.edit(reason="take the new price")
+    run.gate.approve()
+    assert (run.output, len(world.sent)) == (99, 1)

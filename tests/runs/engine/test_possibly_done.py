@@ -1,4 +1,5 @@
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -165,3 +166,31 @@ def test_an_action_whose_result_cannot_be_stored_has_still_happened(holdshort):
     assert "happened, but returned" in run.error["message"]
     run.retry()
     assert (run.gate.kind, calls) == ("in_doubt", [1])
+
+
+def test_such_an_action_stays_in_doubt_however_often_it_is_skipped(holdshort):
+    @hs.action
+    def connect():
+        calls.append(1)
+        return threading.Lock()
+
+    @hs.workflow
+    def flow():
+        for _ in range(3):
+            with suppress(hs.StepFailed):
+                connect()
+
+    calls = []
+    run = holdshort.start(flow)
+    run.gate.skip()
+    assert (run.gate.kind, run.gate.step, calls) == ("in_doubt", 3, [1])
+
+
+def test_a_late_result_stands_even_after_a_soft_rollback(holdshort):
+    bank = Bank(answer := threading.Event(), timeout=0.1)
+    run = holdshort.start(bank.once)
+    run.rollback(1, "soft")
+    answer.set()
+    assert [late.stands for late in late_results(run)] == [True]
+    run.resume()
+    assert (run.output, bank.paid) == ("receipt", [5])

@@ -55,3 +55,18 @@ def test_an_ended_run_cannot_be_paused_aborted_or_sent_events(holdshort):
     for operation in (run.pause, run.resume, run.abort, run.retry, lambda: run.send("go")):
         with pytest.raises(Conflict, match="completed"):
             operation()
+
+
+def test_the_pause_after_a_childs_rollback_is_lifted_only_on_that_child(holdshort, world):
+    holdshort.add_policy(effect="allow")
+    run = holdshort.start(hs.workflow(lambda: (hs.spawn(refund_order, "A7"), hs.wait_for("go")), name="flow"))
+    run.children[0].rollback(1, "hard")
+    run.pause()
+    run.resume()
+    now = clock.now()
+    interventions.schedule_maintenance(
+        holdshort.user("ada"), workflow="flow", starts_at=now, ends_at=now + timedelta(minutes=5), reason="an upgrade"
+    )
+    holdshort.work()
+    holdshort.advance("10m")
+    assert (run.status, run.children[0].status, len(world.paid)) == ("waiting", "paused", 1)

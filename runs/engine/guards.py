@@ -1,0 +1,123 @@
+"""Which perishable results guard which actions, within a run and between it and its children."""
+
+import copy
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cached_property, partial
+from typing import Any
+
+from holdshort.runs import database, inspecting
+from holdshort.runs import payloads as p
+from holdshort.runs.engine.errors import Broken
+from holdshort.runs.fold.steps import Step
+from holdshort.runs.sdk import definitions
+from holdshort.runs.sdk.context import Arguments
+from holdshort.runs.values import decode, fingerprint
+
+
+@dataclass(frozen=True)
+class Guard:
+    name: str
+    asked: str  # the fingerprint of its arguments
+    mark: p.Mark  # of its step's end
+    redo: tuple[str, int]  # the run to rewind for a new result, and to which step
+    inherited: bool = False
+    own: tuple[Step, definitions.Step[..., Any]] | None = None  # another run's is read only when it is needed
+    unstored: Arguments | None = None  # arguments that the journal cannot hold, such as a client
+
+    @property
+    def id(self) -> str:
+        return f"{self.mark[0]}/{self.mark[1]}"
+
+    @cached_property
+    def step(self) -> Step:
+        return self.own[0] if self.own else database.persist(partial(inspecting.ancestor, self.mark)).steps[-1]
+
+    @cached_property
+    def definition(self) -> definitions.Step[..., Any]:
+        module = self.step.attempts[-1].body.module
+        found = self.own[1] if self.own else definitions.register.find("step", self.name, module)
+        if not isinstance(found, definitions.Step):
+            raise Broken("MissingCode", f"The step {self.name!r}, whose result guards this run, is not loaded.")
+        return found
+
+    @property
+    def fetched_at(self) -> datetime:
+        """When its result was fetched: an operator's review may have come much later."""
+        called = [a.at for a in self.step.attempts if getattr(a.body, "source", "") != "operator"]
+        return called[-1] if called else self.step.attempts[-1].at
+
+    def arguments(self) -> Arguments:
+        if self.unstored is None and self.step.arguments is None:
+            raise TypeError(_UNSTORED.format(self.name))
+        return self.unstored or self.definition.signature.unbind(decode(self.step.arguments))
+
+
+_UNSTORED = (
+    "Another run must be able to call the perishable step {!r} again, but that step's arguments cannot be stored. "
+    "Pass it plain data, and make clients inside it."
+)
+
+
+class Guards:
+    """A newer result for the same arguments replaces the older, as when a workflow polls a price."""
+
+    def __init__(self) -> None:
+        self._next: dict[tuple[str, str], Guard] = {}  # on the next action
+        self._by_name: dict[str, dict[str, Guard]] = {}  # on any action that names their step
+
+    def watch(self, definition: definitions.Step[..., Any], step: Step, arguments: Arguments) -> None:
+        assert step.end is not None
+        unstored, asked = None, repr(step.end[:2])
+        if step.arguments is None:
+            unstored = tuple(map(_snapshot, arguments[0])), {name: _snapshot(v) for name, v in arguments[1].items()}
+        else:
+            asked = fingerprint(step.arguments)
+        redo = (step.end[0], step.number)
+        self._keep(Guard(step.name, asked, step.end, redo, own=(step, definition), unstored=unstored), next=True)
+
+    def adopt(self, carried: list[p.Guarding], *, inherited: bool) -> None:
+        for said in carried:
+            (run, seq, hash), (redo_run, redo_step) = said["mark"], said["redo"]
+            guard = Guard(said["name"], said["asked"], (run, seq, hash), (redo_run, redo_step), inherited)
+            self._keep(guard, next=said["next"])
+
+    def on(self, action: definitions.Action[..., Any]) -> list[Guard]:
+        named = (guard for name in action.relies_on for guard in self._by_name.get(name, {}).values())
+        return list({guard.id: guard for guard in (*self._next.values(), *named)}.values())
+
+    def spend(self) -> None:
+        """An action is over."""
+        self._next = {}
+
+    def for_child(self) -> list[p.Guarding]:
+        if stuck := next((guard for guard in self._next.values() if guard.unstored), None):
+            raise Broken("Unstorable", _UNSTORED.format(stuck.name))
+        return [self._carried(guard) for guard in self._in_force()]
+
+    def for_parent(self, origin: p.Origin) -> list[p.Guarding]:
+        """A child's result may be made of these. To fetch one anew, the parent must spawn the child again."""
+        redo = (origin["parent"], origin["step"])
+        return [self._carried(replace(guard, redo=redo)) for guard in self._in_force() if not guard.inherited]
+
+    def _in_force(self) -> list[Guard]:
+        if not self._by_name:
+            return []
+        actions = (each for each in definitions.register.all() if isinstance(each, definitions.Action))
+        named = {name for action in actions for name in action.relies_on}
+        kept = (guard for guards in self._by_name.values() for guard in guards.values())
+        return [guard for guard in kept if guard.name in named or (guard.name, guard.asked) in self._next]
+
+    def _carried(self, guard: Guard) -> p.Guarding:
+        on_next = (guard.name, guard.asked) in self._next
+        return p.Guarding(name=guard.name, asked=guard.asked, mark=guard.mark, redo=guard.redo, next=on_next)
+
+    def _keep(self, guard: Guard, *, next: bool) -> None:
+        self._by_name.setdefault(guard.name, {})[guard.asked] = guard
+        if next:
+            self._next[guard.name, guard.asked] = guard
+
+
+def _snapshot(value: Any) -> Any:
+    """The workflow may change a list or a dict after the call."""
+    return copy.copy(value) if type(value) in (list, dict, set) else value
