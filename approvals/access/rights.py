@@ -62,9 +62,9 @@ def run(user: User, run_id: str) -> Run:
     raise journal.no_such_run(run_id)
 
 
-def gate(user: User, gate_id: str, *, only: tuple[str, ...] = ()) -> Gate:
+def gate(user: User, gate_id: str, *, only: tuple[str, ...] = (), with_run: bool = False) -> Gate:
     visible = gates(user).only(*only) if only else gates(user)
-    if found := visible.filter(id=printable(gate_id)).first():
+    if found := (visible.select_related("run") if with_run else visible).filter(id=printable(gate_id)).first():
         return found
     raise NotFound(f"There is no gate {printable(gate_id, 200)!r}.")
 

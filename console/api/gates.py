@@ -140,9 +140,10 @@ def get_gate(
     request: Request, response: HttpResponse, id: str, wait: Annotated[float, Query(), Field(ge=0, le=3600)] = 0
 ) -> Gate:
     """With `wait`, an open gate is given only once it is settled, or after that many seconds."""
-    gate = rights.gate(request.auth, id)
+    # With its run, in one query: a head that was read later could hide a decision made in between.
+    gate = rights.gate(request.auth, id, with_run=True)
     if wait and (gate.is_open or outside.clearance(gate) == outside.Clearance.WAIT):
-        response[holding.HEADER] = f"{wait} {quote(gate.run_id)}"
+        response[holding.HEADER] = f"{wait} {gate.run.head} {quote(gate.run_id)}"
     return Gate.of(Sight(request.auth).gate(gate))
 
 

@@ -15,6 +15,9 @@ from urllib.parse import unquote
 from channels.layers import get_channel_layer
 
 from holdshort.console import changes
+from holdshort.console.live.hub import ask
+from holdshort.runs import database
+from holdshort.runs.models import Run
 
 logger = logging.getLogger(__name__)
 
@@ -24,17 +27,17 @@ Send = Callable[[Message], Awaitable[None]]
 Application = Callable[[Any, Any, Any], Awaitable[None]]
 
 HEADER = "Holdshort-Hold"
-"""Its value is the seconds to wait at most, a space, and the run's id, percent-encoded."""
+"""Its value is the seconds to wait at most, the run's head, and its percent-encoded id, with spaces between."""
 
-_LOOK_AGAIN_SECONDS = 15  # in case a hint was lost
+_WATCH_SECONDS = 1
 _LOOKS_AT_ONCE = 4
 
 
 class Holding:
     def __init__(self, application: Application) -> None:
         self._application = application
-        self._waiters: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
-        self._listener: asyncio.Task[None] | None = None
+        self._waiters: defaultdict[str, dict[asyncio.Event, int]] = defaultdict(dict)  # by run, with its head
+        self._jobs: list[asyncio.Task[None]] = []
         self._looking = asyncio.Semaphore(_LOOKS_AT_ONCE)  # so that a crowd of waiters leaves room for operators
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
@@ -51,26 +54,24 @@ class Holding:
             leaving.cancel()
 
     async def _answer(self, scope: Message) -> list[Message]:
-        answer, hold = await self._look(scope)
-        if not hold:
-            return answer
-        self._listener = self._listener or asyncio.create_task(self._listen())
-        seconds, run = unquote(hold).split(" ", 1)
-        changed, clock = asyncio.Event(), asyncio.get_running_loop().time
-        until = clock() + float(seconds)
-        self._waiters[run].add(changed)
-        try:
-            while True:  # the first round catches a change made before this waiter was listed
-                changed.clear()
-                answer, hold = await self._look(scope)
-                if not hold or clock() >= until:
-                    return answer
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(changed.wait(), min(until - clock(), _LOOK_AGAIN_SECONDS))
-        finally:
-            self._waiters[run].discard(changed)
-            if not self._waiters[run]:
-                del self._waiters[run]
+        began = asyncio.get_running_loop().time()
+        while True:
+            answer, hold = await self._look(scope)
+            if not hold:
+                return answer
+            self._jobs = self._jobs or [asyncio.create_task(job()) for job in (self._listen, self._watch)]
+            seconds, head, run = unquote(hold).split(" ", 2)
+            changed = asyncio.Event()
+            self._waiters[run][changed] = int(head)
+            try:
+                async with asyncio.timeout_at(began + float(seconds)):
+                    await changed.wait()
+            except TimeoutError:
+                return answer
+            finally:
+                del self._waiters[run][changed]
+                if not self._waiters[run]:
+                    del self._waiters[run]
 
     async def _look(self, scope: Message) -> tuple[list[Message], str]:
         incoming: asyncio.Queue[Message] = asyncio.Queue()
@@ -94,20 +95,34 @@ class Holding:
             try:
                 channel = await layer.new_channel()
                 await layer.group_add(changes.GROUP, channel)
-                self._wake(None)  # for what changed while nobody listened
                 async with asyncio.timeout(3600):  # a membership of a group expires
                     while True:
-                        self._wake((await layer.receive(channel)).get("journals", []))
+                        self._wake((await layer.receive(channel)).get("journals") or [])
             except Exception as error:
                 logger.debug("Listening for changes begins again after %r.", error)
                 with suppress(Exception):
                     await layer.group_discard(changes.GROUP, channel)
                 await asyncio.sleep(1)
 
-    def _wake(self, runs: list[str] | None) -> None:
-        for run in self._waiters if runs is None else runs:
+    def _wake(self, runs: list[str]) -> None:
+        for run in runs:
             for waiter in self._waiters.get(run, ()):
                 waiter.set()
+
+    async def _watch(self) -> None:
+        """One query for all waiters finds what no hint told of."""
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            with suppress(*database.UNAVAILABLE):
+                for run, head in await ask(_heads, list(self._waiters)) if self._waiters else ():
+                    for waiter, seen in self._waiters.get(run, {}).items():
+                        if head != seen:
+                            waiter.set()
+
+
+def _heads(runs: list[str]) -> list[tuple[str, int]]:
+    chunks = (runs[first : first + 5000] for first in range(0, len(runs), 5000))
+    return [row for chunk in chunks for row in Run.objects.filter(id__in=chunk).values_list("id", "head")]
 
 
 async def _disconnect(receive: Receive) -> None:
