@@ -8,7 +8,7 @@ import inspect
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from email.utils import parsedate_to_datetime
@@ -86,7 +86,9 @@ class Agent:
     def run(self, prompt: str | Sequence[Mapping[str, Any]]) -> str:
         """The model's final answer to a question, or to a conversation so far."""
         context.body("Agent.run")
-        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else [dict(m) for m in prompt]
+        messages: list[Message] = (
+            [{"role": "user", "content": prompt}] if isinstance(prompt, str) else [dict(m) for m in prompt]
+        )
         for _ in range(self._max_turns):
             reply = self._ask(messages)
             if not (calls := reply.get("tool_calls")):
@@ -181,11 +183,12 @@ def _translated(error: openai.APIStatusError) -> Exception:
 
 def _seconds_to_wait(headers: Mapping[str, str]) -> float:
     text = headers.get("retry-after", "")
-    for read in (
+    readings: tuple[Callable[[], float], ...] = (
         lambda: float(headers.get("retry-after-ms", "")) / 1000,
         lambda: float(text),
         lambda: (parsedate_to_datetime(text) - datetime.now(UTC)).total_seconds(),
-    ):
+    )
+    for read in readings:
         try:
             if math.isfinite(seconds := read()):
                 return min(max(seconds, 1), 86_400)
@@ -196,7 +199,8 @@ def _seconds_to_wait(headers: Mapping[str, str]) -> float:
 
 def _usable(choice: Message, *, turn: int) -> Message:
     """The assistant's message, with what endpoints leave out of a tool call filled in. Unknown fields are kept."""
-    message = {key: part for key, part in choice.get("message", {}).items() if part} | {"role": "assistant"}
+    message: Message = {key: part for key, part in choice.get("message", {}).items() if part}
+    message["role"] = "assistant"
     if (ended := choice.get("finish_reason")) in ("length", "content_filter"):
         raise UnusableReply(f"The reply was cut off ({ended}). For longer ones, raise max_completion_tokens.")
     if not (message.get("tool_calls") or message.get("content")):

@@ -177,7 +177,8 @@ class JournalSaver(BaseCheckpointSaver[float]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        asked, earlier_than, found = (config or {}).get("configurable", {}), before and get_checkpoint_id(before), 0
+        asked, found = (config or {}).get("configurable", {}), 0
+        earlier_than = get_checkpoint_id(before) if before else None
         with self._lock:
             keys = sorted(self._checkpoints, key=lambda key: key[1], reverse=True)
         for place, id in keys:
