@@ -10,6 +10,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import psycopg
 import pytest
 from django.test import override_settings
 
@@ -61,22 +62,35 @@ def postgres_template(postgres):
     return name
 
 
+@pytest.fixture(scope="session")
+def reused_postgres(postgres, postgres_template):
+    """One database, and what makes it new again: far quicker than making another for each test."""
+    url = postgres.url(postgres.create_database(postgres_template))
+    with psycopg.connect(url, autocommit=True) as connection:
+        tables = [name for (name,) in connection.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")]
+        connection.execute("SET session_replication_role = replica; SET synchronous_commit = off; CREATE SCHEMA new")
+        connection.execute("".join(f"CREATE TABLE new.{name} AS TABLE {name};" for name in tables))
+        renewal = "".join(f"DELETE FROM {name}; INSERT INTO {name} TABLE new.{name};" for name in tables)
+        for name, last in connection.execute("SELECT sequencename, last_value FROM pg_sequences").fetchall():
+            renewal += f"SELECT setval('{name}', {last or 1}, {last is not None});"
+        yield url, lambda: connection.execute(f"ALTER TABLE runs_entry ENABLE TRIGGER USER; {renewal}")
+
+
 @pytest.fixture
 def holdshort_database(holdshort_database, database, request):
     if database == "sqlite":
-        yield holdshort_database
-        return
-    server = request.getfixturevalue("postgres")
-    name = server.create_database(request.getfixturevalue("postgres_template"))
-    yield postgres_settings(server.url(name))
-    server.drop_database(name)
+        return holdshort_database
+    url, renew = request.getfixturevalue("reused_postgres")
+    renew()
+    return postgres_settings(url)
 
 
 @pytest.fixture
 def deployment(database, tmp_path, request):
     """Migrated, but not started: set `.apps`, then call `.start()`. Its logs are shown if the test fails."""
     servers = {} if database == "sqlite" else {name: request.getfixturevalue(name) for name in ("postgres", "redis")}
-    with Deployment(tmp_path, **servers) as deployment:
+    template = request.getfixturevalue("postgres_template") if servers else None
+    with Deployment(tmp_path, **servers, template=template) as deployment:
         yield deployment
         print(deployment.report())
 

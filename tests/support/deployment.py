@@ -43,6 +43,7 @@ class Deployment:
         postgres: Postgres | None = None,
         redis: Redis | None = None,
         env: Environment | None = None,
+        template: str | None = None,  # a migrated database to copy
     ) -> None:
         if (postgres is None) != (redis is None):
             raise ValueError("A cluster needs both postgres and redis. Give both, or neither for embedded.")
@@ -51,6 +52,7 @@ class Deployment:
         self.apps = list(apps)
         self.postgres = postgres
         self.redis = redis
+        self._template = template
         self.embedded = postgres is None
         self.database: str | None = None
         self.port = free_port()
@@ -72,14 +74,15 @@ class Deployment:
         (self.directory / "logs").mkdir(parents=True, exist_ok=True)
         with ExitStack() as cleanup:
             if not self.embedded:
-                self.database = self.postgres.create_database()
+                self.database = self.postgres.create_database(self._template)
                 cleanup.callback(self._drop_database)
                 self.env = {
                     "HOLDSHORT_DATABASE_URL": self.postgres.url(self.database),
                     "HOLDSHORT_REDIS_URL": self.redis.url,
                     "HOLDSHORT_SECRET_KEY": secrets.token_urlsafe(48),
                 } | self.env
-                self.cli("migrate")
+                if self._template is None:
+                    self.cli("migrate")
             cleanup.callback(self.kill_all)
             self._cleanup = cleanup.pop_all()
         return self
