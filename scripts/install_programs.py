@@ -1,4 +1,4 @@
-"""Install those of the named programs (postgres, redis, chromium) that the tests cannot find."""
+"""Install those of the named programs (postgres, redis, chromium, curl, jq) that the tests cannot find."""
 
 import os
 import shlex
@@ -8,10 +8,11 @@ import sys
 
 from tests.support.programs import FINDERS, MissingProgram
 
+_SAME = {"curl": "curl", "jq": "jq"}
 PACKAGES = {
-    "apt-get": {"postgres": "postgresql", "redis": "redis-server", "chromium": "chromium"},
-    "dnf": {"postgres": "postgresql-server", "redis": "redis", "chromium": "chromium"},
-    "brew": {"postgres": "postgresql@17", "redis": "redis", "chromium": "google-chrome"},
+    "apt-get": {"postgres": "postgresql", "redis": "redis-server", "chromium": "chromium", **_SAME},
+    "dnf": {"postgres": "postgresql-server", "redis": "redis", "chromium": "chromium", **_SAME},
+    "brew": {"postgres": "postgresql@17", "redis": "redis", "chromium": "google-chrome", **_SAME},
 }
 DEBIAN_SERVICES = {"postgres": "postgresql", "redis": "redis-server"}
 

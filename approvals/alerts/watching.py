@@ -57,7 +57,7 @@ class Watch:
         if not (seen and 0 < len(entries) < _MAX_ENTRIES and entries[0][:2] == seen):
             last = journal.last()
             self._seen = last[:2] if last else None
-            return None
+            return None if last or seen or not self._rules else set()
         for id, hash, _, at in entries[1:]:
             if id != seen[0] + 1 and now - at < _COMMITS_WITHIN:
                 break  # on PostgreSQL the missing entry may yet commit, so read from here again

@@ -1,5 +1,6 @@
 """The `holdshort` command. A command imports what it needs when it runs, so that the others start quickly."""
 
+import gc
 from typing import Any
 
 import click
@@ -26,6 +27,8 @@ from holdshort.runs.refusals import Refusal
 
 class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        # Imports make many objects and no garbage. At Python's own threshold, collecting slows a start by a fifth.
+        gc.set_threshold(50_000)
         try:
             return super().invoke(ctx)
         except (Refusal, TimeoutError) as refusal:

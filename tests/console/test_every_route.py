@@ -258,7 +258,9 @@ class Scene:
 
     def attempt(self, who, path, route, *, by_api):
         """The status, and the kinds of the entries that the request left under the caller's name."""
-        self.made, self.caller = {}, self.users.get(who, self.admin)
+        self.caller = self.users.get(who, self.admin)
+        if "request}" in path:  # only whoever asked may report or withdraw
+            self.made.clear()
         path, sent, client = self.fill(path), self.fill(route.send), self.clients[who]
         before = JournalEntry.objects.latest("id").pk
         if by_api:
@@ -280,15 +282,19 @@ def scene(holdshort, world, own_seal_key):
 
 def faults(scene, table, *, by_api):
     for path, route in table:
-        for who in sorted(ALL):
+        for who in sorted(ALL, key=lambda who: (who in route.may, who)):
             status, actors = scene.attempt(who, path, route, by_api=by_api)
+            if actors or (route.records and who in route.may):
+                scene.made.clear()  # it has changed them
             if who in route.may:
                 right = status < 400 and (who in actors if route.records else not actors)
             else:
                 right = status == (401 if who in ("nobody", "disabled") else 403) and not actors
             if not right:
                 yield f"{route.method} {path} as {who}: {status}, with entries by {actors or 'nobody'}"
-        store.import_(scene.admin, [], replace=True)
+        if route.records:
+            store.import_(scene.admin, [], replace=True)
+            scene.made.clear()
 
 
 def test_each_page_and_form_admits_only_its_roles_and_each_change_leaves_an_entry(scene):

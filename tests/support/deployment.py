@@ -1,16 +1,22 @@
 """The real product, run through its command line as a user would run it."""
 
+import hashlib
+import json
 import os
 import secrets
 import shlex
+import sqlite3
 import subprocess
 import sys
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from functools import cache
 from pathlib import Path
 from typing import Self
 
 import httpx
+import psycopg
+from django.contrib.auth.hashers import PBKDF2PasswordHasher
 
 from tests.support.api import Api
 from tests.support.processes import Process
@@ -161,8 +167,11 @@ class Deployment:
             process.kill()
 
     def add_user(self, name: str, role: str, groups: Iterable[str] = ()) -> None:
-        options = [part for group in groups for part in ("--group", group)]
-        self.cli("user", "add", name, "--role", role, *options, "--password-stdin", input=f"{PASSWORD}\n")
+        """Straight into the database, as is the token below: each command would take two seconds to start."""
+        self._execute(
+            "INSERT INTO approvals_user (name, role, groups, password, is_active, failures) VALUES (?, ?, ?, ?, ?, 0)",
+            [name, role, json.dumps(list(groups)), _password_hash(), True],
+        )
         self._users.add(name)
 
     def api(self, name: str = "ada", role: str = "operator") -> Api:
@@ -170,9 +179,24 @@ class Deployment:
         if name not in self._apis:
             if name not in self._users:
                 self.add_user(name, role)
-            token = self.cli("token", "add", name).stdout.strip()
+            token = f"hs_{secrets.token_urlsafe(32)}"
+            self._execute(
+                "INSERT INTO approvals_token (user_id, digest, label, created_at) "
+                "SELECT id, ?, '', CURRENT_TIMESTAMP FROM approvals_user WHERE name = ?",
+                [hashlib.sha256(token.encode()).hexdigest(), name],
+            )
             self._apis[name] = Api(self.url, token, check_server=self._check_server)
         return self._apis[name]
+
+    def _execute(self, statement: str, values: list[object]) -> None:
+        if not self.embedded:
+            with psycopg.connect(self.postgres.url(self.database)) as connection:
+                connection.execute(statement.replace("?", "%s"), values)
+            return
+        if not (self.home / "holdshort.sqlite3").exists():
+            self.cli("migrate")
+        with closing(sqlite3.connect(self.home / "holdshort.sqlite3", timeout=30)) as connection, connection:
+            connection.execute(statement, values)
 
     def _check_server(self) -> None:
         if self.server and not self.server.alive and not self.server.signalled:
@@ -189,6 +213,11 @@ class Deployment:
         # A test may end with the server crashed, and the database then goes with the server's folder.
         if self.postgres.process.alive:
             self.postgres.drop_database(self.database)
+
+
+@cache
+def _password_hash() -> str:
+    return PBKDF2PasswordHasher().encode(PASSWORD, secrets.token_hex(16))
 
 
 def _command(args: Iterable[object]) -> list[str]:

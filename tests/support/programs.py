@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 
@@ -58,7 +58,14 @@ def find_chromium() -> Path:
     )
 
 
+def find_on_path(name: str) -> Path:
+    if program := next(_installed(name), None):
+        return program
+    raise MissingProgram(f"{name} was not found. Install it, and put it on PATH.")
+
+
 FINDERS = {"postgres": find_postgres, "redis": find_redis, "chromium": find_chromium}
+FINDERS |= {name: partial(find_on_path, name) for name in ("curl", "jq")}  # for the example in shell
 
 
 def _installed(*places: str) -> Iterator[Path]:

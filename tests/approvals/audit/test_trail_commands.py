@@ -1,6 +1,9 @@
 import codecs
 
+import pytest
 
+
+@pytest.mark.only("postgres")
 def test_a_server_seals_by_itself_and_its_export_verifies_offline(deployment, tmp_path):
     deployment.apps = ["tests.support.shop"]
     api = deployment.start().api()

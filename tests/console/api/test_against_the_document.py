@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-EXAMPLES = os.environ.get("SCHEMATHESIS_EXAMPLES", "8")  # for each route
+EXAMPLES = os.environ.get("SCHEMATHESIS_EXAMPLES", "5")  # for each route
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 
 

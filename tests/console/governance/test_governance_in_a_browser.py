@@ -56,7 +56,7 @@ def press(page, name):
 
 
 def add_channel(page, name, kind, target):
-    page.goto("/settings/")
+    page.goto("/settings/channels/")
     page.get_by_role("link", name="New channel").click()
     page.fill("[name=name]", name)
     page.check(f"[name=kind][value={kind}]")
