@@ -47,7 +47,7 @@ def show(request: Request, id: str) -> Screen:
         "seen": next((decision for decision in gate.decisions.all() if decision.seq == seen), None),
         "about": gate.context,
         "whole": f"/gates/{gate.id}/whole/",
-        "steps": steps,
+        "steps": [row for row in steps if not (seen and row.step.number == gate.step)],  # it has gone on since
         "needs": standing.needs(gate),
         "at_deadline": standing.at_deadline(gate),
         "overdue": gate.is_open and gate.deadline and gate.deadline < clock.now(),

@@ -201,6 +201,16 @@ def resume(ids: tuple[str, ...], reason: str, as_json: bool) -> None:
 
 @runs.command()
 @ids
+@click.option("--reason")
+@options.as_json
+def reveal(ids: tuple[str, ...], reason: str | None, as_json: bool) -> None:
+    """Unmask runs' sensitive values for yourself, for half an hour. That is recorded."""
+    change = partial(connecting.server().reveal, reason=reason)
+    connecting.each(ids, change, lambda run: f"Run {run.id} is revealed to you.", as_json)
+
+
+@runs.command()
+@ids
 @options.required_reason
 @options.as_json
 def abort(ids: tuple[str, ...], reason: str, as_json: bool) -> None:

@@ -79,6 +79,10 @@ class RunCalls(Connection):
     def resume(self, id: str, reason: str) -> Record:
         return self.request("POST", path("runs", id, "resume"), given(reason=reason))
 
+    def reveal(self, id: str, reason: str | None = None) -> Record:
+        """For half an hour, show this user the sensitive values of the run's tree. That is recorded."""
+        return self.request("POST", path("runs", id, "reveal"), given(reason=reason))
+
     def abort(self, id: str, reason: str) -> Record:
         return self.request("POST", path("runs", id, "abort"), given(reason=reason))
 

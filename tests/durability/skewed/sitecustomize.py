@@ -9,6 +9,7 @@ import time_machine
 from tests.durability.world import World
 
 clock = time_machine.travel(time.time() + float(os.environ["SKEW_HOURS"]) * 3600).start()
+time.time()  # it stands still until it is first read
 
 
 def set_ahead(*_):

@@ -218,4 +218,4 @@ print(dumps([sorted(heavy), type(decode(loads(sys.argv[1]))).__name__]))
 """
     url = dumps(encode(pydantic.HttpUrl("https://example.com")))
     printed = subprocess.run([sys.executable, "-c", program, url], stdout=subprocess.PIPE, check=True).stdout
-    assert loads(printed) == [[], "HttpUrl"]
+    assert loads(printed.decode()) == [[], "HttpUrl"]
