@@ -127,8 +127,9 @@ def _run_id() -> str:
 def _unanswered(state: StateSnapshot) -> list[Any]:
     """The tool calls of the model's latest message that have no result yet."""
     messages = state.values.get("messages") if isinstance(state.values, Mapping) else None
-    answered = set()
-    for message in reversed(messages if isinstance(messages, list) else ()):
+    listed: list[Any] = messages if isinstance(messages, list) else []
+    answered: set[str] = set()
+    for message in reversed(listed):
         if isinstance(message, AIMessage):
             return [call for call in message.tool_calls if call["id"] not in answered]
         if not isinstance(message, ToolMessage):
