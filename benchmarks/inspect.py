@@ -17,7 +17,8 @@ CHECKPOINTS = (1, STEPS // 2, STEPS)
 def measure(cluster: Cluster) -> Iterator[Figure]:
     from holdshort.approvals import interventions
     from holdshort.approvals.gates.models import Via
-    from holdshort.runs import histories, inspecting, journal
+    from holdshort.console.api import shapes
+    from holdshort.runs import histories, inspecting
     from holdshort.runs.models import Run
     from holdshort.runs.operations.rewinding import Rewind
     from holdshort.runs.vocabulary import Mode, Then
@@ -28,27 +29,29 @@ def measure(cluster: Cluster) -> Iterator[Figure]:
     worker.terminate()
 
     def open_memory(checkpoint: int) -> None:
-        assert len(inspecting.memory_at(journal.history("long"), checkpoint)) > checkpoint
-
-    def open_again(checkpoint: int) -> None:
+        """As the API does for its first page, of 500 entries."""
         with histories.reading(Run.objects.get(id="long")) as history:
-            assert len(inspecting.memory_at(history, checkpoint)) > checkpoint
+            known = inspecting.memory_at(history, checkpoint)
+            assert len(known) > checkpoint
+            assert all(shapes.Memory.of(entry).key for entry in known[:500])
 
     def plan(step: int) -> None:
         asked = Rewind(reason=None, from_step=step, mode=Mode.HARD, then=Then.PAUSE, dry_run=True)
         shown = interventions.rewind(cluster.operator, "long", asked, via=Via.API).shown()
         assert len(shown["steps"]) == STEPS - step + 1
 
-    for what, work in {
-        "first look at memory": open_memory,
-        "a later look": open_again,
-        "planning a rollback": plan,
-    }.items():
-        slowest = max(median(_ms(partial(work, at)) for _ in range(5)) for at in CHECKPOINTS)
+    for what, work, cold in (
+        ("first look at memory", open_memory, True),
+        ("a later look", open_memory, False),
+        ("planning a rollback", plan, False),
+    ):
+        before = histories._kept.clear if cold else bool
+        slowest = max(median(_ms(before, partial(work, at)) for _ in range(5)) for at in CHECKPOINTS)
         yield Figure(f"{what}, {STEPS:,} steps, slowest checkpoint", slowest, "ms", at_most=300)
 
 
-def _ms(work: Callable[[], None]) -> float:
+def _ms(before: Callable[[], object], work: Callable[[], None]) -> float:
+    before()
     began = time.perf_counter()
     work()
     return (time.perf_counter() - began) * 1000

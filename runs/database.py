@@ -123,10 +123,14 @@ def append(entry: Entry, columns: dict[str, Any]) -> bool:
 
 def entries(run: str, *, after: int, through: int | None, limit: int) -> list[Entry]:
     """Part of a journal, in order. Every replay reads all of one, and the ORM would take three times as long."""
+    query = f"SELECT {_COLUMNS} FROM runs_entry WHERE run = %s AND seq > %s AND seq <= %s ORDER BY seq LIMIT %s"
+    return read_entries(query, [run, after, 2**31 - 1 if through is None else through, limit])
+
+
+def read_entries(query: str, values: list[Any]) -> list[Entry]:
+    """`query` selects an entry's fields, in their order."""
     connection = connections["default"]
     connection.ensure_connection()
-    query = f"SELECT {_COLUMNS} FROM runs_entry WHERE run = %s AND seq > %s AND seq <= %s ORDER BY seq LIMIT %s"
-    values = [run, after, 2**31 - 1 if through is None else through, limit]
     with connection.wrap_database_errors:
         if connection.vendor != "sqlite":
             rows = psycopg.Cursor(connection.connection).execute(query, values, binary=True).fetchall()

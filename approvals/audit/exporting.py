@@ -45,7 +45,7 @@ def _trail(signer: Key, latest: Seal, journals: Sequence[str] | None, reveal: bo
         previous = last.hash if last and last.run == entry.run else ""
         # What does not fit its hash is not vouched for: it goes out masked and unsigned, and fails verification.
         shown = masking.entry(entry) if sensitive and not reveal else entry
-        if shown != entry and follows(previous, entry):
+        if shown is not entry and follows(previous, entry):
             yield Masked(shown, signer.sign(records.masked_digest(previous, shown)))
         else:
             yield shown

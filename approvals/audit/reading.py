@@ -1,22 +1,19 @@
 """The whole trail from the database, in flat memory however long it is or its entries are."""
 
 from collections.abc import Iterator, Sequence
-from datetime import UTC
-
-from django.db import connections
 
 from holdshort.approvals.audit.models import KeptSeal
 from holdshort.approvals.audit.records import Seal
 from holdshort.runs import database, journal
 from holdshort.runs.entries import Entry
+from holdshort.runs.models import Run
 from holdshort.runs.vocabulary import SYSTEM
 
 _BATCH = 2000
 _INLINE = 8192  # a longer payload is fetched on its own
 
 _QUERY = (
-    "SELECT run, seq, kind, step, actor, at, CASE WHEN length(payload) <= %s THEN payload END, hash, format, "
-    "(SELECT masked FROM runs_run WHERE runs_run.id = run) "
+    "SELECT run, seq, kind, step, actor, at, CASE WHEN length(payload) <= %s THEN payload END, hash, format "
     "FROM runs_entry WHERE (run, seq) > (%s, %s) AND run {} %s ORDER BY run, seq LIMIT %s"
 )
 
@@ -40,17 +37,16 @@ def seals(through: int) -> Iterator[Seal]:
 
 def _scan(relation: str, name: str) -> Iterator[tuple[Entry, bool]]:
     place: tuple[str, int] = (name if relation == "=" else "", 0)
-    naive = database.is_sqlite()
     while True:
-        with connections["default"].cursor() as cursor:
-            cursor.execute(_QUERY.format(relation), [_INLINE, *place, name, _BATCH])
-            rows = cursor.fetchall()
-        for *row, masked in rows:
-            if row[6] is None:
-                yield from ((entry, bool(masked)) for entry in journal.read(row[0], after=row[1] - 1, through=row[1]))
-            else:
-                row[5] = row[5].replace(tzinfo=UTC) if naive else row[5]
-                yield Entry._make(row), bool(masked)
-        if len(rows) < _BATCH:
+        batch = database.read_entries(_QUERY.format(relation), [_INLINE, *place, name, _BATCH])
+        # Asked after the entries were read, so that a run cannot have become sensitive unseen.
+        masked = set(
+            Run.objects.filter(id__in={entry.run for entry in batch}, masked=True).values_list("id", flat=True)
+        )
+        for entry in batch:
+            whole = [entry] if entry.payload else journal.read(entry.run, after=entry.seq - 1, through=entry.seq)
+            for each in whole:
+                yield each, entry.run in masked
+        if len(batch) < _BATCH:
             return
-        place = rows[-1][:2]
+        place = batch[-1][:2]

@@ -6,8 +6,9 @@ Nothing here needs Django or a database, so an export can be checked anywhere.
 import hashlib
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from json.encoder import encode_basestring_ascii as _quoted
 from typing import Any, NamedTuple, Self
 
 from holdshort.approvals.audit import keys
@@ -69,22 +70,25 @@ def masked_digest(previous: str, entry: Entry) -> str:
 
 
 def line(record: Record) -> str:
+    """All ASCII, so that no editor, shell or encoding can change it on the way."""
     if isinstance(record, Seal):
-        said = {"type": "seal", **asdict(record)}
-    else:
-        entry = record.entry if isinstance(record, Masked) else record
-        said = {"type": "entry", **entry._asdict(), "at": stamp(entry.at)}
-        if isinstance(record, Masked):
-            said["masked"] = record.signature
-    # All ASCII, so that no editor, shell or encoding can change it on the way.
-    return json.dumps(said, separators=(",", ":")) + "\n"
+        return json.dumps({"type": "seal", **vars(record)}, separators=(",", ":")) + "\n"
+    entry, masked = (record.entry, f',"masked":"{record.signature}"') if isinstance(record, Masked) else (record, "")
+    run, seq, kind, step, actor, at, payload, hash, format = entry
+    # Written out, since `json.dumps` would take half of a large export's time.
+    return (
+        f'{{"type":"entry","run":{_quoted(run)},"seq":{seq},"kind":{_quoted(kind)},'
+        f'"step":{"null" if step is None else step},"actor":{_quoted(actor)},"at":"{stamp(at)}",'
+        f'"payload":{_quoted(payload)},"hash":{_quoted(hash)},"format":{format}{masked}}}\n'
+    )
 
 
 def read(lines: Iterable[str]) -> Iterator[Record]:
+    decode = json.JSONDecoder(object_pairs_hook=_once).decode
     for number, text in enumerate(lines, start=1):
         if text.strip():
             try:
-                yield _record(json.loads(text, object_pairs_hook=_once))
+                yield _record(decode(text))
             except (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError):
                 hint = " Only JSON Lines can be verified, not CSV." if number == 1 and not text.startswith("{") else ""
                 raise Unreadable(f"Line {number:,} is not an entry or a seal.{hint}") from None
@@ -107,10 +111,13 @@ def _record(said: dict[str, Any]) -> Record:
         )
         _require(all(_is_place(run, seq) and type(hash) is str for run, seq, hash in seal.heads))
         return seal
-    masked, at = said.pop("masked", None), datetime.fromisoformat(said["at"])
-    entry = Entry(**said)._replace(at=at)
-    _require(kind == "entry" and stamp(at) == said["at"] and _is_place(entry.run, entry.seq))
-    _require(all(type(text) is str for text in (entry.kind, entry.actor, entry.payload, entry.hash, masked or "")))
+    masked, written = said.pop("masked", None), said["at"]
+    said["at"] = datetime.fromisoformat(written)
+    entry = Entry(**said)
+    _require(kind == "entry" and stamp(entry.at) == written and _is_place(entry.run, entry.seq))
+    _require(
+        type(entry.kind) is type(entry.actor) is type(entry.payload) is type(entry.hash) is type(masked or "") is str
+    )
     (entry.payload + entry.hash).encode()  # no lone surrogate is ever stored
     return entry if masked is None else Masked(entry, masked)
 

@@ -1,9 +1,12 @@
 """A run's whole state, built by applying its entries in order."""
 
+import gc
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from operator import attrgetter
 from typing import NamedTuple, assert_never
 
 from holdshort.runs import payloads as p
@@ -100,7 +103,7 @@ class History:
         """This run's own memory once that many steps were done, oldest first. Keys may be forgotten ones."""
         written = self.written.current if checkpoint is None else self.written.at(checkpoint)
         derived = (read(step) for step in self.steps[:checkpoint] for read in (observation, episode))
-        return sorted([*written.values(), *filter(None, derived)], key=lambda memory: memory.checkpoint)
+        return sorted([*written.values(), *filter(None, derived)], key=attrgetter("checkpoint"))
 
     def recall(self, memory_id: str) -> Memory | None:
         """The memory of this run that a step read, even if it has been set aside since."""
@@ -307,9 +310,22 @@ def fold(entries: Iterable[Entry]) -> History:
     assert isinstance(started, p.Started)
     history = History(first.run, started, first.actor, first.hash)
     history.apply(first, started)
-    for entry in rest:
-        history.apply(entry, entry.body())
+    with _uncollected():
+        for entry in rest:
+            history.apply(entry, entry.body())
     return history
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """A fold makes many objects and no garbage, and looking for some meanwhile would nearly double its time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _number(entry: Entry) -> int:

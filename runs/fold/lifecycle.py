@@ -68,6 +68,8 @@ class Lifecycle:
 
     def after(self, entry: Entry, body: p.Payload) -> "Lifecycle":
         """The state that this entry leads to: the same object if it changes nothing."""
+        if type(body) is p.StepCompleted and not (self.rescues or body.labels or _labelled(body.writes)):
+            return self  # as for most entries of a long run
         changes = self._changes(entry, body) | self._marks(body)
         if not changes:
             return self
@@ -83,7 +85,7 @@ class Lifecycle:
         """Labels only ever add up: no rewind can make a run forget what it has seen."""
         labels, masked = getattr(body, "labels", ()), getattr(body, "masked", False)
         if isinstance(body, p.Attempted):
-            masked = any("labels" in write for write in body.writes) if body.writes else False
+            masked = _labelled(body.writes)
         elif isinstance(body, p.Started) and body.origin:
             labels, masked = body.origin["labels"], body.origin["masked"]
         if (masked and not self.masked) or (labels and not set(labels) <= set(self.labels)):
@@ -124,6 +126,10 @@ class Lifecycle:
 
 _LET_GO: dict[str, Any] = {"worker": "", "claim": ""}
 _AT_REST = _LET_GO | {"wait": None, "pause": None, "abort": None, "undoing": False, "rescues": 0}
+
+
+def _labelled(writes: list[p.Write]) -> bool:
+    return bool(writes and [write for write in writes if "labels" in write])
 
 
 def _ends(wait: Wait, body: p.Payload) -> bool:

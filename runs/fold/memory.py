@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from holdshort.runs import payloads as p
 from holdshort.runs.entries import Entry
@@ -14,6 +15,8 @@ from holdshort.runs.vocabulary import SYSTEM, MemoryKind, StepKind, StepStatus
 MAX_KEY_LENGTH = 200
 _RESERVED = tuple(f"{kind}:" for kind in MemoryKind if kind != MemoryKind.FACT)
 _OBSERVED = (StepKind.STEP, StepKind.ACTION, StepKind.EVENT, StepKind.QUESTION, StepKind.GATHER)
+# Looking an enum's member up takes as long as the rest of the work on a step.
+_OBSERVATION, _EPISODE, _COMPLETED = MemoryKind.OBSERVATION, MemoryKind.EPISODE, StepStatus.COMPLETED
 
 
 def check_key(key: object, *, field: str) -> None:
@@ -121,15 +124,32 @@ class Written:
 
 def observation(step: Step) -> Memory | None:
     """What a step returned."""
-    if step.status != StepStatus.COMPLETED or step.kind not in _OBSERVED:
-        return None
-    return _derived(step, MemoryKind.OBSERVATION, step.output)
+    return _Derived(step, _OBSERVATION) if step.status == _COMPLETED and step.kind in _OBSERVED else None
 
 
 def episode(step: Step) -> Memory | None:
     """What a step did, in a sentence."""
-    if not step.finished or step.kind not in _OBSERVED:
-        return None
+    return _Derived(step, _EPISODE) if step.end is not None and step.kind in _OBSERVED else None
+
+
+class _Derived(Memory):
+    """A long run has two for each step, and a reader looks at few. So the rest is filled in when it is asked for."""
+
+    __slots__ = ("_of",)
+
+    def __init__(self, step: Step, kind: MemoryKind) -> None:
+        self._of, self.kind, self.checkpoint, self.forgotten = step, kind, step.number, False
+
+    def __getattr__(self, name: str) -> Any:
+        step, kind = self._of, self.kind
+        assert step.end is not None
+        id, key = f"{step.end[1]}.{kind[0]}", f"{kind}:{step.number}:{step.name}"
+        value = step.output if kind == _OBSERVATION else _told(step)
+        super().__init__(id, key, kind, value, SYSTEM, step.number, step.number, set_aside=bool(step.set_aside_by))
+        return object.__getattribute__(self, name)
+
+
+def _told(step: Step) -> str:
     told = f"Step {step.number}, {step.name}, {'was ' if step.status == StepStatus.SKIPPED else ''}{step.status}"
     if len(step.attempts) > 1:
         told += f" after {len(step.attempts)} attempts"
@@ -137,12 +157,4 @@ def episode(step: Step) -> Memory | None:
         told += f": {step.error['message']}"
     elif step.attempts and (writes := step.attempts[-1].body.writes):
         told += f" and wrote {', '.join(write['key'] for write in writes)}"
-    return _derived(step, MemoryKind.EPISODE, told)
-
-
-def _derived(step: Step, kind: MemoryKind, value: Json) -> Memory:
-    key = f"{kind}:{step.number}:{step.name}"
-    assert step.end is not None
-    memory = Memory(f"{step.end[1]}.{kind[0]}", key, kind, value, SYSTEM, step.number, step.number)
-    memory.set_aside = step.set_aside_by is not None
-    return memory
+    return told
