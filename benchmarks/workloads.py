@@ -71,7 +71,7 @@ def w4(system: System, runs: int = 10_000, warm_up: int = 500) -> Figures:
     def park(first: int, count: int) -> tuple[float, int]:
         for number in range(first, first + count):
             system.start("gated", f"w4-{number}", steps=1)
-        until(lambda: system.parked() == first + count, timeout=900)
+        until(lambda: time.sleep(1) or system.parked() == first + count, timeout=900)
         return _size(worker)
 
     worker.freeze()  # so that it meets a backlog, and starts every thread that it ever will

@@ -53,9 +53,9 @@ def migrate(config: Config) -> int:
 
 
 def calm_collector() -> None:
-    """For a process that has loaded its code. Otherwise collecting garbage takes half the time of a long replay."""
+    """For a process that has loaded its code, which no collection need ever look through again."""
     gc.freeze()
-    gc.set_threshold(max(gc.get_threshold()[0], 50_000))
+    gc.set_threshold(2000)  # the command line raised it for its start, and garbage would pile up by the megabyte
 
 
 def _pending() -> int:

@@ -41,7 +41,7 @@ class Execution:
         self.spawned: set[str] = set()
         self.permitted: list[dict[str, Any]] = []  # the approvals that the calls about to be carried out needed
         self._call = ("", StepKind.UNDO)
-        self._overrun = overruns.Watch(self)
+        self._overrun = overruns.Watch(self.history, host)
         self._began = time.monotonic()
         self._slice: float | None = None
         self._slice_ends = 0.0
@@ -83,7 +83,7 @@ class Execution:
             return False
         self.go_on()
         if self.step is None:
-            self._overrun.before_new_step()
+            self._overrun.before_new_step(self)
         self.doing = (self.number, *self._call, time.monotonic())
         return not self._finished()
 

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 from holdshort.runs import database, titles
 from holdshort.runs.clock import clock
 from holdshort.runs.durations import spell
+from holdshort.runs.engine.host import Host
+from holdshort.runs.fold.history import History
 from holdshort.runs.gatekeeper import LEAST_ALLOWANCE, Proposal, post
 from holdshort.runs.transitions import Transition
 from holdshort.runs.vocabulary import GateKind
@@ -21,21 +23,21 @@ _ASK_AGAIN_SECONDS = 2
 class Watch:
     """The policies are read only for a run that has worked a while, and then not at every step."""
 
-    def __init__(self, x: "Execution") -> None:
-        started = x.history.started
-        self._x, self._watched = x, not started.origin or started.origin["kind"] == "workflow"
-        workflow = x.host.workflows.get(started.workflow)
+    def __init__(self, history: History, host: Host) -> None:
+        started = history.started
+        self._history, self._watched = history, not started.origin or started.origin["kind"] == "workflow"
+        workflow = host.workflows.get(started.workflow)
         self._expected = workflow.expected if workflow else None
         self._allowance: timedelta | None = None
         self._asked_at = float("-inf")
 
-    def before_new_step(self) -> None:
+    def before_new_step(self, x: "Execution") -> None:
         while self._watched and (limit := self._exceeded()):
-            self._x.decide(partial(self._open, limit))
-            self._x.go_on()  # an operator got there first
+            x.decide(partial(self._open, x, limit))
+            x.go_on()  # an operator got there first
 
     def _exceeded(self) -> timedelta | None:
-        active = self._x.history.effort.since_grant(clock.now())
+        active = self._history.effort.since_grant(clock.now())
         if active > LEAST_ALLOWANCE and time.monotonic() - self._asked_at > _ASK_AGAIN_SECONDS:
             self._allowance = database.persist(lambda: post.keeper.allowance(self._proposal()))
             self._asked_at = time.monotonic()
@@ -43,7 +45,7 @@ class Watch:
         return limit if limit and active > limit else None
 
     def _proposal(self) -> Proposal:
-        history = self._x.history
+        history = self._history
         return Proposal(
             kind=GateKind.OVERRUN,
             workflow=history.started.workflow,
@@ -52,9 +54,9 @@ class Watch:
             expected=self._expected,
         )
 
-    def _open(self, limit: timedelta, tx: Transition) -> None:
+    def _open(self, x: "Execution", limit: timedelta, tx: Transition) -> None:
         about = self._proposal()
-        self._x.open_gate(
+        x.open_gate(
             tx,
             GateKind.OVERRUN,
             about.workflow,
