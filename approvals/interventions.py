@@ -1,6 +1,7 @@
 """What a user does to runs: each operation of `runs`, behind the right that it needs and under the user's name."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from datetime import datetime
 
 from holdshort.approvals.access import rights
@@ -56,7 +57,7 @@ def abort(user: User, run_id: str, *, reason: str | None) -> None:
 def rewind(user: User, run_id: str, asked: rewinding.Rewind, *, via: Via) -> Plan:
     """Retry or roll back; or, for a dry run, only make the plan."""
     rights.require(user, Right.INTERVENE)
-    with transition(run_id) as tx:
+    with transition(run_id) as tx, tx.only_looking() if asked.dry_run else nullcontext():
         plan = rewinding.rewind_locked(tx, asked, actor=user.name, via=via)
         gate = Gate.objects.get(id=plan.gate) if plan.gate else None
         if gate and not standing.unwanted(user, gate, Verdict.APPROVE):  # to ask for it is to approve it

@@ -64,7 +64,7 @@ def w3(system: System) -> Figures:
     yield Figure("the same just after every thread was busy, 95th percentile", quantiles(busy, n=20)[-1], "ms", 100)
 
 
-def w4(system: System, runs: int = 10_000, warm_up: int = 500) -> Figures:
+def w4(system: System, runs: int = 10_000, warm_up: int = 1000) -> Figures:
     """What parked runs cost a worker, once its pool has all its threads and connections."""
     worker = system.worker(16)
 
@@ -80,7 +80,7 @@ def w4(system: System, runs: int = 10_000, warm_up: int = 500) -> Figures:
     time.sleep(1.5)
     worker.thaw()
     (before, threads_before), (after, threads_after) = park(warm_up, 0), park(warm_up, runs)
-    yield Figure(f"a worker, after {warm_up} runs", before, "MB")
+    yield Figure(f"a worker, after {warm_up:,} runs", before, "MB")
     yield Figure(f"added by {runs:,} more parked runs", after - before, "MB", at_most=5)
     yield Figure("threads added", threads_after - threads_before, "threads", at_most=0)
 

@@ -17,6 +17,11 @@ _DEFAULTS = {
     type_: {f.name: f.default if f.default_factory is MISSING else f.default_factory() for f in fields(type_)}
     for type_ in get_args(Payload)
 }
+# What a stored payload leaves out is found on its class.
+for _type, _defaults in _DEFAULTS.items():
+    for _name, _default in _defaults.items():
+        if _default is not MISSING:
+            setattr(_type, _name, _default)
 
 
 class NewerFormat(Exception):
@@ -39,8 +44,8 @@ class Entry(NamedTuple):
         if self.format <= FORMAT and (type_ := _TYPES.get(self.kind)):
             # A replay does this for every entry, and a dataclass's constructor would take as long as the JSON.
             body = object.__new__(type_)
-            body.__dict__ = _DEFAULTS[type_] | loads(self.payload)
-            if len(body.__dict__) == len(_DEFAULTS[type_]):
+            body.__dict__ = said = loads(self.payload)
+            if said.keys() <= _DEFAULTS[type_].keys():
                 return body
         raise NewerFormat(
             f"Entry {self.seq} of run {self.run} ({self.kind}) was written by a newer Holdshort. Upgrade this process."

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from django.db import transaction
 from django.db.models import QuerySet
 
-from holdshort.runs import database, journal
+from holdshort.runs import database, histories, journal
 from holdshort.runs.clock import clock
 from holdshort.runs.entries import Entry, chain, write
 from holdshort.runs.fold.history import History
@@ -49,6 +49,15 @@ class Transition:
         if self._history is None:
             self._history = journal.history(self.run.id)
         return self._history
+
+    @contextmanager
+    def only_looking(self) -> Iterator[None]:
+        """While nothing is appended, `history` can be the one that readers keep, and need not be folded again."""
+        with histories.reading(self.run) as self._history:
+            try:
+                yield
+            finally:
+                self._history = None
 
     def other(self, run_id: str) -> "Transition":
         """Another run of the same tree, locked too."""

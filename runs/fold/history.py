@@ -26,6 +26,8 @@ from holdshort.runs.vocabulary import (
     is_person,
 )
 
+_MANY_OBJECTS = 20_000
+
 
 class Event(NamedTuple):
     seq: int
@@ -204,7 +206,7 @@ class History:
     def _step(self, entry: Entry, name: str, kind: StepKind, ms: float = 0) -> Step:
         number = _number(entry)
         if number > len(self.steps):
-            self.steps.append(Step(number, name, kind, entry.at - timedelta(milliseconds=ms)))
+            self.steps.append(Step(number, name, kind, entry.at - timedelta(0, ms / 1000)))
         return self.steps[number - 1]
 
     def _attempted(self, entry: Entry, body: p.StepCompleted | p.AttemptFailed) -> None:
@@ -324,6 +326,9 @@ def _uncollected() -> Iterator[None]:
     try:
         yield
     finally:
+        if gc.get_count()[0] > _MANY_OBJECTS:
+            gc.freeze()  # these two move them to the oldest generation without looking at any
+            gc.unfreeze()
         if collecting:
             gc.enable()
 
