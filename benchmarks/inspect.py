@@ -43,8 +43,8 @@ def measure(cluster: Cluster) -> Iterator[Figure]:
     for what, work, cold in (
         ("first look at memory", open_memory, True),
         ("a later look", open_memory, False),
-        ("planning a rollback, as the first look", plan, True),
-        ("and once the run has been opened", plan, False),
+        ("a plan, as the first look", plan, True),
+        ("a later plan", plan, False),
     ):
         before = histories._kept.clear if cold else bool
         slowest = max(median(_ms(before, partial(work, at)) for _ in range(5)) for at in CHECKPOINTS)

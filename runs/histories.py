@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from holdshort.runs import journal
 from holdshort.runs.entries import Entry
-from holdshort.runs.fold.history import History, fold
+from holdshort.runs.fold.history import History, fold, uncollected
 from holdshort.runs.models import Run
 
 MAX_RUNS = 200
@@ -41,7 +41,8 @@ def reading(run: Run, *, through: Lens | None = None) -> Iterator[History]:
     with kept.lock:
         history, kept.history = kept.history, None  # so that an error halfway leaves nothing behind
         if history is None or history.hash != run.hash:
-            history = _caught_up(run, history, kept, through)
+            with uncollected():
+                history = _caught_up(run, history, kept, through)
         kept.history = history
         yield history
 

@@ -312,14 +312,14 @@ def fold(entries: Iterable[Entry]) -> History:
     assert isinstance(started, p.Started)
     history = History(first.run, started, first.actor, first.hash)
     history.apply(first, started)
-    with _uncollected():
+    with uncollected():
         for entry in rest:
             history.apply(entry, entry.body())
     return history
 
 
 @contextmanager
-def _uncollected() -> Iterator[None]:
+def uncollected() -> Iterator[None]:
     """A fold makes many objects and no garbage, and looking for some meanwhile would nearly double its time."""
     collecting = gc.isenabled()
     gc.disable()

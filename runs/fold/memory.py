@@ -16,7 +16,8 @@ MAX_KEY_LENGTH = 200
 _RESERVED = tuple(f"{kind}:" for kind in MemoryKind if kind != MemoryKind.FACT)
 _OBSERVED = (StepKind.STEP, StepKind.ACTION, StepKind.EVENT, StepKind.QUESTION, StepKind.GATHER)
 # Looking an enum's member up takes as long as the rest of the work on a step.
-_OBSERVATION, _EPISODE, _COMPLETED = MemoryKind.OBSERVATION, MemoryKind.EPISODE, StepStatus.COMPLETED
+_FACT, _OBSERVATION, _EPISODE = MemoryKind.FACT, MemoryKind.OBSERVATION, MemoryKind.EPISODE
+_COMPLETED = StepStatus.COMPLETED
 
 
 def check_key(key: object, *, field: str) -> None:
@@ -57,16 +58,9 @@ class Written:
         self, entry: Entry, writes: Iterable[p.Write], *, author: str, step: int | None, checkpoint: int
     ) -> None:
         for index, write in enumerate(writes):
-            fact = Memory(
-                f"{entry.seq}.{index}",
-                write["key"],
-                MemoryKind.FACT,
-                write["value"],
-                author,
-                step,
-                checkpoint,
-            )
-            fact.labels = tuple(write.get("labels", ()))
+            fact = Memory(f"{entry.seq}.{index}", write["key"], _FACT, write["value"], author, step, checkpoint)
+            if "labels" in write:
+                fact.labels = tuple(write["labels"])
             self._add(fact)
             self.facts_at = (entry.run, entry.seq, entry.hash)
 
