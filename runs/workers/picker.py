@@ -24,7 +24,9 @@ class Picker:
         self._worker, self._after = worker, after
         self._picked: set[str] = set()
         self._todo: queue.Queue[str] = queue.Queue()
-        self._threads = 0
+        for _ in range(worker.concurrency):
+            # Unlike those of an executor, these threads don't keep a stopping process alive.
+            threading.Thread(target=self._work, name="holdshort-run", daemon=True).start()
         self.loop = sweeper.Loop("picker", [self._pick])
 
     def _pick(self) -> bool:
@@ -37,10 +39,6 @@ class Picker:
             due = due.filter(queued_at__lte=clock.now() - self._after)
         for run_id in due.values_list("id", flat=True)[:free]:
             self._picked.add(run_id)
-            if self._threads < len(self._picked):
-                # Unlike those of an executor, these threads don't keep a stopping process alive.
-                threading.Thread(target=self._work, name="holdshort-run", daemon=True).start()
-                self._threads += 1
             self._todo.put(run_id)
         return False
 
