@@ -42,7 +42,7 @@ def test_agents_killed_at_call_47_repeat_no_model_call_and_send_one_email_as_edi
         assert recipients(deployment.directory) == []
 
         with chromium() as browser, browser.new_context(base_url=deployment.url) as context:
-            sign_in(context, deployment.url, "ada").close()
+            sign_in(context, deployment.url, "ada")
             for workflow, gate in gates.items():
                 page = context.new_page()  # a decision takes its tab on to the next gate
                 page.goto(f"/gates/{gate['id']}/")

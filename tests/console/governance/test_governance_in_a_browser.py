@@ -24,11 +24,12 @@ def site(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def context(site):
+def new_context(site):
     with chromium() as browser:
-        context = browser.new_context(base_url=site.url, permissions=["notifications"])
-        sign_in(context, site.url, "root").close()
-        yield context
+        with browser.new_context() as context:
+            sign_in(context, site.url, "root")
+            state = context.storage_state()
+        yield lambda: browser.new_context(base_url=site.url, storage_state=state, permissions=["notifications"])
 
 
 @pytest.fixture
@@ -43,12 +44,13 @@ def api(site):
 
 
 @pytest.fixture
-def page(context):
-    page = context.new_page()
-    problems = watch(page)
-    yield page
-    page.close()
-    assert problems == []
+def page(new_context):
+    """Its whole context is closed, since closing just a page can wait for ever while that page is navigating."""
+    with new_context() as context:
+        page = context.new_page()
+        problems = watch(page)
+        yield page
+        assert problems == []
 
 
 def press(page, name):
