@@ -21,12 +21,12 @@ def edit(request: Request, key: str = "") -> Screen:
         "workflows": [("", "any workflow"), *((name, name) for name in sorted(workflows - {""}))],
         "channels": channels.listed(request.user),
     }
-    return Screen("governance/alert_rule.html", context, watches=())
+    return Screen("alerts/rule.html", context, watches=())
 
 
 @form()
 def preview(request: Request) -> Screen:
-    return Screen("governance/alert_preview.html", {"preview": rules.preview(request.user, _written(request.POST))})
+    return Screen("alerts/preview.html", {"preview": rules.preview(request.user, _written(request.POST))})
 
 
 @form(Right.ALERT)

@@ -26,7 +26,7 @@ def show(request: Request) -> Screen:
         "newest": listing.matching(user).order_by("id").values_list("id", flat=True).last(),
         "rules": [(each, firing.get(each.name, 0)) for each in rules.listed(user)],
     }
-    return Screen("governance/alerts.html", context, watches=[SYSTEM], personal=False)
+    return Screen("alerts/list.html", context, watches=[SYSTEM], personal=False)
 
 
 @form(Right.ALERT)

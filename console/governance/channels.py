@@ -25,13 +25,13 @@ def show(request: Request) -> Screen:
         "statuses": [("", "Every status"), *((status, status.capitalize()) for status in DeliveryStatus)],
         "page": paging.page(log, outbox.NEWEST_FIRST, cursor=request.GET.get("cursor"), limit=30),
     }
-    return Screen("governance/channels.html", context, watches=[SYSTEM], personal=False)
+    return Screen("settings/channels.html", context, watches=[SYSTEM], personal=False)
 
 
 @page(Right.ADMINISTER)
 def edit(request: Request, key: str = "") -> Screen:
     channel = channels.find(request.user, key) if key else None
-    return Screen("governance/channel.html", {"channel": channel}, watches=())
+    return Screen("settings/channel.html", {"channel": channel}, watches=())
 
 
 @form(Right.ADMINISTER)
@@ -46,7 +46,7 @@ def save(request: Request) -> HttpResponse:
     if not channel.secret:
         return done(request, _HOME, f"The channel “{channel.name}” is saved. Send it a test.")
     # In the answer itself: a message for the next page would pass through a cookie.
-    response = render(request, "governance/channel_secret.html", {"channel": channel})
+    response = render(request, "settings/channel_secret.html", {"channel": channel})
     response["Cache-Control"] = "no-store"
     return response
 

@@ -26,13 +26,13 @@ _ROLES = [
 @page()
 def users(request: Request) -> Screen:
     found = paging.page(administering.users(request.user), ("name",), cursor=request.GET.get("cursor"), limit=100)
-    return Screen("governance/users.html", {"page": found, "now": clock.now()}, watches=[SYSTEM], personal=False)
+    return Screen("settings/users.html", {"page": found, "now": clock.now()}, watches=[SYSTEM], personal=False)
 
 
 @page(Right.ADMINISTER)
 def edit_user(request: Request) -> Screen:
     person = accounts.find(name) if (name := request.GET.get("name")) else None
-    return Screen("governance/user.html", {"person": person, "roles": _ROLES}, watches=())
+    return Screen("settings/user.html", {"person": person, "roles": _ROLES}, watches=())
 
 
 @form(Right.ADMINISTER)
@@ -56,7 +56,7 @@ def groups(request: Request) -> Screen:
         for group in {*rule.groups, *rule.escalate_to}:
             named.setdefault(group, []).append(rule.name)
     rows = [(group, members.get(group, []), named.get(group, [])) for group in sorted(members | named)]
-    return Screen("governance/groups.html", {"groups": rows}, watches=[SYSTEM], personal=False)
+    return Screen("settings/groups.html", {"groups": rows}, watches=[SYSTEM], personal=False)
 
 
 @page()
@@ -66,7 +66,7 @@ def list_tokens(request: Request) -> Screen:
         "owners": [(user.name, user.name) for user in tokens.makeable(request.user)],
         "now": clock.now(),
     }
-    return Screen("governance/tokens.html", context, watches=[SYSTEM])
+    return Screen("settings/tokens.html", context, watches=[SYSTEM])
 
 
 @form(Right.ADMINISTER)
@@ -75,7 +75,7 @@ def add_token(request: Request) -> HttpResponse:
     lasts = parse_duration(sent["lasts"], field="lasts") if sent.get("lasts", "").strip() else None
     secret = tokens.add_as(request.user, sent.get("user", ""), label=sent.get("label", ""), lasts=lasts)
     # In the answer itself: a message for the next page would pass through a cookie.
-    return render(request, "governance/token_secret.html", {"secret": secret})
+    return render(request, "settings/token_secret.html", {"secret": secret})
 
 
 @form()
@@ -86,7 +86,7 @@ def revoke_token(request: Request, id: int) -> HttpResponse:
 
 @page()
 def password(request: Request) -> Screen:
-    return Screen("governance/password.html", {"least": accounts.MIN_PASSWORD}, watches=())
+    return Screen("settings/password.html", {"least": accounts.MIN_PASSWORD}, watches=())
 
 
 @form()

@@ -39,7 +39,7 @@ def show(request: Request) -> Screen:
         "policies": store.listed(request.user),
         "final": [action for action in catalogue.listed("action") if not action.options.get("undoable")],
     }
-    return Screen("governance/policies.html", context, watches=[SYSTEM], personal=False)
+    return Screen("policies/list.html", context, watches=[SYSTEM], personal=False)
 
 
 @page()
@@ -66,7 +66,7 @@ def edit(request: Request, key: str = "") -> Screen:
         "channels": channels.listed(request.user),
         "suggestions": {name: sorted(found) for name, found in suggestions.items()},
     }
-    return Screen("governance/policy.html", context | _CHOICES, watches=())
+    return Screen("policies/policy.html", context | _CHOICES, watches=())
 
 
 @form()
@@ -80,7 +80,7 @@ def preview(request: Request) -> Screen:
         "overrides": sorted({name for case in found.cases for name in case.overrides}),
         "overridden_by": sorted({name for case in found.cases for name in case.overridden_by}),
     }
-    return Screen("governance/policy_preview.html", context)
+    return Screen("policies/preview.html", context)
 
 
 @form(Right.ADMINISTER)

@@ -20,7 +20,7 @@ def export(request: Request) -> HttpResponse:
 
 @form(Right.ADMINISTER)
 def preview(request: Request) -> Screen:
-    return Screen("governance/import_preview.html", {"changes": _import(request, dry_run=True)})
+    return Screen("policies/import_preview.html", {"changes": _import(request, dry_run=True)})
 
 
 @form(Right.ADMINISTER)

@@ -2,6 +2,7 @@
 import "./forms.js";
 import "./keys.js";
 import "./live.js";
+import "./notifying.js";
 
 const remember = (name, value) => {
   document.cookie = `holdshort_${name}=${encodeURIComponent(value)}; path=/; max-age=31536000; samesite=lax`;

@@ -119,3 +119,17 @@ document.addEventListener("input", ({ target }) => {
   const none = target.closest(".optional")?.querySelector(":scope > .check input");
   if (none && none !== target && !target.matches(".group")) none.checked = false;
 }, true);
+
+// A preview that is answered after the form was sent would wipe out the reason why it was refused.
+let sent = false;
+for (const name of ["input", "click"]) document.addEventListener(name, () => (sent = false), true);
+document.addEventListener("submit", ({ target }) => {
+  sent = true;
+  for (const preview of target.querySelectorAll("[data-preview]")) preview.dataset.stale = "";
+}, true);
+document.addEventListener("htmx:beforeRequest", (event) => {
+  if (!event.target.matches("[data-preview]")) return;
+  if (sent) event.preventDefault();
+  else delete event.target.dataset.stale;
+});
+document.addEventListener("htmx:afterRequest", (event) => event.target.matches("[data-stale]") && event.stopPropagation(), true);
