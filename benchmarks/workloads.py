@@ -1,41 +1,58 @@
-"""W1 to W6. Steps do nothing, so the engine is what is measured."""
+"""W1 to W6. Steps do nothing, so the engine is what is measured.
+
+A workload measures one system. It yields its figures, and nothing at the end of a round, when the next has its turn.
+"""
 
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from statistics import median, quantiles
 
 import psycopg
 
-from benchmarks.figures import Figure, show
-from benchmarks.systems import System
+from benchmarks.figures import Figure
+from benchmarks.systems import Cannot, System
 from tests.support.processes import Process
 from tests.support.waiting import until
 
-Figures = Iterator[Figure]
+Rounds = Iterator[Figure | None]
+
+RESCUE_SECONDS = 30
 
 
-def w1(system: System, steps: int = 2000) -> Figures:
+@dataclass(frozen=True, kw_only=True)
+class Rivalled(Figure):
+    """Its target is a multiple of DBOS's figure in the same run."""
+
+    of_dbos: float
+    more_is_better: bool = False
+
+
+def w1(system: System, steps: int = 2000) -> Rounds:
     """The cost of a step. Each round has bare commits just before and after it, to cancel the machine's noise."""
     system.worker(16)
-    bare, cost = [_bare_commit(system)], []
+    bare, cost = [], []
     for round in range(5):
+        yield None
         system.marks.clear()
+        before = _bare_commit(system)
         system.start("chain", f"w1-{round}", steps=steps)
         (last,), (first,) = system.marks.wait("last"), system.marks.times("first")
+        until(lambda: not system.unfinished())
         cost.append((last - first) * 1000 / (steps - 1))
-        bare.append(_bare_commit(system))
-    ratios = [step / ((before + after) / 2) for step, before, after in zip(cost, bare, bare[1:], strict=False)]
+        bare.append((before + _bare_commit(system)) / 2)
     yield Figure("a bare commit", median(bare), "ms")
-    yield Figure(f"a step, in one run of {steps:,}", median(cost), "ms")
-    yield Figure("a step", median(ratios), "bare commits", at_most=2.5)
+    yield Rivalled(f"a step, in one run of {steps:,}", median(cost), "ms", of_dbos=0.5)
+    yield Figure("a step", median(a / b for a, b in zip(cost, bare, strict=True)), "bare commits", at_most=2.5)
 
 
-def w2(system: System, runs: int = 300, steps: int = 10) -> Figures:
-    """Throughput of two workers of 16 threads. They stand still while the runs are queued."""
+def w2(system: System, runs: int = 300, steps: int = 10) -> Rounds:
+    """Throughput of two workers of 16 threads, until the last step. They stand still while the runs are queued."""
     workers, rates = [system.worker(16, lease=120), system.worker(16, lease=120)], []
     for round in range(3):
+        yield None
         system.marks.clear()
         for worker in workers:
             worker.freeze()
@@ -44,79 +61,95 @@ def w2(system: System, runs: int = 300, steps: int = 10) -> Figures:
         began = time.monotonic()
         for worker in workers:
             worker.thaw()
-        system.marks.wait("last", runs)
+        rates.append(runs * steps / (max(system.marks.wait("last", runs)) - began))
         until(lambda: not system.unfinished())
-        rates.append(runs * steps / (time.monotonic() - began))
-    yield Figure(f"{runs} queued runs of {steps} steps", median(rates), "steps/s")
+    yield Rivalled(f"{runs} queued runs of {steps} steps", median(rates), "steps/s", of_dbos=2, more_is_better=True)
 
 
-def w3(system: System) -> Figures:
+def w3(system: System) -> Rounds:
     """From a decision in another process to the start of the next step."""
-    worker = system.worker(16)
-    short = _decisions(system, "short", runs=100, steps=1)
-    yield Figure("decision to next step, median", median(short), "ms")
-    yield Figure("decision to next step, 95th percentile", quantiles(short, n=20)[-1], "ms")
-    long = _decisions(system, "long", runs=9, steps=2000)
-    yield Figure("the same with 2,000 steps to replay, median", median(long), "ms", at_most=100)
+    worker, short = system.worker(16), []
+    for round in range(5):
+        yield None
+        short += _decisions(system, f"short-{round}", runs=20, steps=1)
+    yield Rivalled("decision to next step, median", median(short), "ms", of_dbos=1)
+    yield Rivalled("decision to next step, 95th percentile", quantiles(short, n=20)[-1], "ms", of_dbos=1)
+    yield None
+    long = _decisions(system, "long", runs=9 if _is_ours(system) else 3, steps=2000)
+    yield Figure("the same after 2,000 steps, median", median(long), "ms", at_most=100)
     worker.terminate()
     system.worker(1)
     busy = _decisions(system, "busy", runs=40, steps=1)
-    yield Figure("the same just after every thread was busy, 95th percentile", quantiles(busy, n=20)[-1], "ms", 100)
+    yield Figure("just after every thread was busy, 95th percentile", quantiles(busy, n=20)[-1], "ms", at_most=100)
 
 
-def w4(system: System, runs: int = 10_000, warm_up: int = 1000) -> Figures:
+def w4(system: System, runs: int = 1000, many: int = 10_000) -> Rounds:
     """What parked runs cost a worker, once its pool has all its threads and connections."""
-    worker = system.worker(16)
+    worker = system.worker(16, lean=True)
 
-    def park(first: int, count: int) -> tuple[float, int]:
-        for number in range(first, first + count):
+    def park(first: int, end: int) -> tuple[int, int]:
+        for number in range(first, end):
             system.start("gated", f"w4-{number}", steps=1)
-        until(lambda: time.sleep(1) or system.parked() == first + count, timeout=900)
+        if not first:
+            time.sleep(1.5)
+            worker.thaw()
+        until(lambda: time.sleep(1) or system.parked() == end, timeout=900)
         return _size(worker)
 
     worker.freeze()  # so that it meets a backlog, and starts every thread that it ever will
-    for number in range(warm_up):
-        system.start("gated", f"w4-{number}", steps=1)
-    time.sleep(1.5)
-    worker.thaw()
-    (before, threads_before), (after, threads_after) = park(warm_up, 0), park(warm_up, runs)
-    yield Figure(f"a worker, after {warm_up:,} runs", before, "MB")
-    yield Figure(f"added by {runs:,} more parked runs", after - before, "MB", at_most=5)
-    yield Figure("threads added", threads_after - threads_before, "threads", at_most=0)
+    (before, threads_before), (after, threads_after) = park(0, runs), park(runs, 2 * runs)
+    yield Figure(f"a worker, with {runs:,} runs parked", before / 2**20, "MiB")
+    yield Figure(f"added by {runs:,} more", (after - before) / 2**20, "MiB", at_most=1)
+    yield Figure("threads added by those", threads_after - threads_before, "threads", at_most=0)
+    if not _is_ours(system):
+        raise Cannot("Not run with so many, to save minutes.")
+    after, threads_after = park(2 * runs, runs + many)
+    yield Figure(f"added by {many:,} more", (after - before) / 1e6, "MB", at_most=5)
+    yield Figure("threads added by all those", threads_after - threads_before, "threads", at_most=0)
 
 
-def w5(system: System) -> Figures:
-    """From `kill -9` of a worker until another goes on with its run."""
+def w5(system: System) -> Rounds:
+    """From `kill -9` of a worker until another goes on with its run. Temporal's lease is its heartbeat's timeout."""
     for lease, target in ((None, 12), (3, 5)):
         system.marks.clear()
         doomed = system.worker(4, lease=lease)
         system.start("stuck", f"w5-{lease}")
         system.marks.wait("stuck")
         heir = system.worker(4, lease=lease)
+        assert not system.marks.times("moved"), "The run was taken from a living worker."
         killed = time.monotonic()
         doomed.kill()
-        (moved,) = system.marks.wait("moved")
+        try:
+            (moved,) = system.marks.wait("moved", timeout=RESCUE_SECONDS)
+        except AssertionError:
+            heir.wait_until(lambda: heir.alive, what="taking over")  # noqa: B023 - called at once
+            raise Cannot(f"Unaided, the other worker had not gone on after {RESCUE_SECONDS} s.") from None
         heir.terminate()
-        setting = f"a lease of {lease} s" if lease else "the default lease"
+        setting = f"a lease of {lease} s" if lease else "the usual lease"
         yield Figure(f"kill -9 to the next call, with {setting}", moved - killed, "s", at_most=target)
 
 
-def w6(system: System) -> Figures:
+def w6(system: System) -> Rounds:
     """What the database's tables and indexes grow by."""
     system.worker(4)
 
     def growth(name: str, steps: int, transcript: bool) -> float:
-        before = _stored(system)
+        before = system.stored()
         system.start("chain", name, steps=steps, size=1000, transcript=transcript)
         until(lambda: not system.unfinished(), timeout=300)
-        return (_stored(system) - before) / 1e6
+        return (system.stored() - before) / 1e6
 
     growth("w6-first", 2, False)
-    yield Figure("500 steps that each return 1 KB", growth("w6-plain", 500, False), "MB")
+    yield Rivalled("500 steps that each return 1 KB", growth("w6-plain", 500, False), "MB", of_dbos=1)
     short, long = growth("w6-short", 500, True), growth("w6-long", 2000, True)
     yield Figure("the same, each handed all earlier results", short, "MB")
     yield Figure("and 2,000 such steps", long, "MB")
     yield Figure("growth for four times the steps", long / short, "times", at_most=4.4)
+
+
+def _is_ours(system: System) -> bool:
+    """Where a target is Holdshort's alone and the work is long, the peers get less of it."""
+    return system.name == "Holdshort"
 
 
 def _bare_commit(system: System, count: int = 1000) -> float:
@@ -141,26 +174,13 @@ def _decisions(system: System, name: str, *, runs: int, steps: int) -> list[floa
     return delays
 
 
-def _size(process: Process) -> tuple[float, int]:
-    """Resident megabytes, and threads."""
+def _size(process: Process) -> tuple[int, int]:
+    """Resident bytes, and threads."""
 
     def ps(*options: str) -> list[str]:
         return subprocess.check_output(["ps", *options, "-p", str(process.pid)], text=True).splitlines()[1:]
 
-    return int(ps("-o", "rss")[0]) * 1024 / 1e6, len(ps("-M" if sys.platform == "darwin" else "-L"))
+    return int(ps("-o", "rss")[0]) * 1024, len(ps("-M" if sys.platform == "darwin" else "-L"))
 
 
-def _stored(system: System) -> int:
-    with psycopg.connect(system.database_url) as connection:
-        query = "SELECT sum(pg_total_relation_size(relid))::bigint FROM pg_stat_user_tables"
-        return connection.execute(query).fetchall()[0][0]
-
-
-WORKLOADS: dict[str, Callable[[System], Figures]] = {each.__name__: each for each in (w1, w2, w3, w4, w5, w6)}
-
-if __name__ == "__main__":
-    from benchmarks.systems.holdshort_cluster import running
-
-    with running() as cluster:
-        status = show(sys.argv[1].upper(), WORKLOADS[sys.argv[1]](cluster))
-    sys.exit(status)
+WORKLOADS: dict[str, Callable[[System], Rounds]] = {each.__name__: each for each in (w1, w2, w3, w4, w5, w6)}

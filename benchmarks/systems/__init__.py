@@ -10,26 +10,41 @@ Steps leave marks: `first` and `last` in `chain`, `decided` in `gated`, `stuck` 
 """  # noqa: E501
 
 import os
+import secrets
 import time
 from pathlib import Path
 from typing import Any, Protocol
+
+import psycopg
 
 from tests.support.processes import Process
 from tests.support.waiting import until
 
 MARKS = "BENCHMARK_MARKS"
+NAMES = {name.lower(): name for name in ("Holdshort", "DBOS", "LangGraph", "Temporal")}
+
+
+class Cannot(Exception):
+    """The system does not do what a workload asks. The table gives the reason in place of the figures."""
 
 
 class System(Protocol):
+    name: str
     database_url: str
     marks: "Marks"
+    workers: list[Process]
 
-    def worker(self, threads: int, *, lease: float | None = None) -> Process: ...
+    def worker(self, threads: int, *, lease: float | None = None, lean: bool = False) -> Process:
+        """`lean` asks for the least memory for each waiting run, of a system that has to choose that or speed."""
+
     def start(self, workflow: str, id: str, **input: Any) -> None: ...
     def unfinished(self) -> int: ...
     def parked(self) -> int: ...
     def decide(self, id: str) -> float:
         """Approve, and give the monotonic time at which the decision was begun."""
+
+    def stored(self) -> int:
+        """Bytes."""
 
 
 class Marks:
@@ -47,9 +62,33 @@ class Marks:
     def times(self, name: str) -> list[float]:
         return [float(line.split()[1]) for line in self.file.read_text().splitlines() if line.startswith(f"{name} ")]
 
-    def wait(self, name: str, count: int = 1) -> list[float]:
-        until(lambda: len(self.times(name)) >= count, timeout=300, message=f"Fewer than {count} marks {name!r}")
+    def wait(self, name: str, count: int = 1, timeout: float = 300) -> list[float]:
+        until(lambda: len(self.times(name)) >= count, timeout=timeout, message=f"Fewer than {count} marks {name!r}")
         return self.times(name)
 
     def clear(self) -> None:
         self.file.write_text("")
+
+
+def do_work(mark: str = "", size: int = 0) -> str:
+    """The body of a step, in every system. What it returns is random, so that no database can compress it."""
+    if mark:
+        Marks().leave(mark)
+    return secrets.token_urlsafe(size)[:size] if size else ""
+
+
+def mark_of(number: int, steps: int) -> str:
+    return "first" if number == 0 else "last" if number == steps - 1 else ""
+
+
+def must_hang() -> bool:
+    """True for the first call of the step in `stuck`."""
+    first = not Marks().times("stuck")
+    Marks().leave("stuck" if first else "moved")
+    return first
+
+
+def size_of_tables(database_url: str) -> int:
+    with psycopg.connect(database_url) as connection:
+        query = "SELECT sum(pg_total_relation_size(relid))::bigint FROM pg_stat_user_tables"
+        return connection.execute(query).fetchall()[0][0]

@@ -3,12 +3,12 @@
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import httpx
 
-from benchmarks.systems import MARKS, Marks
+from benchmarks.systems import MARKS, Marks, size_of_tables
 from holdshort.hosting import setup
 from holdshort.hosting.config import Config
 from tests.support.deployment import PASSWORD, Deployment
@@ -18,6 +18,8 @@ from tests.support.servers import Postgres, Redis
 
 class Cluster:
     """Modules with tables can be imported only once Django is set up, so the methods import them."""
+
+    name = "Holdshort"
 
     def __init__(self, deployment: Deployment) -> None:
         self.environment = {name: str(value) for name, value in deployment.env.items()}
@@ -30,12 +32,15 @@ class Cluster:
 
         self._deployment, self.database_url = deployment, config.database_url
         self.marks = Marks(deployment.directory / "marks")
+        self.workers: list[Process] = []
         self.operator = accounts.add_user("operator", role=Role.OPERATOR, actor="system")
         Sender(config.redis_url).start()
         setup.calm_collector()  # as a server does
 
-    def worker(self, threads: int, *, lease: float | None = None) -> Process:
-        return self._deployment.worker(threads, env={MARKS: self.marks.file, "HOLDSHORT_LEASE_SECONDS": lease})
+    def worker(self, threads: int, *, lease: float | None = None, lean: bool = False) -> Process:
+        worker = self._deployment.worker(threads, env={MARKS: self.marks.file, "HOLDSHORT_LEASE_SECONDS": lease})
+        self.workers.append(worker)
+        return worker
 
     def sign_in(self, name: str) -> httpx.Client:
         """A new operator's browser. The first starts the server."""
@@ -76,12 +81,15 @@ class Cluster:
         deciding.decide(self.operator, gate.id, deciding.Choice(verdict=Verdict.APPROVE))
         return began
 
+    def stored(self) -> int:
+        return size_of_tables(self.database_url)
+
 
 @contextmanager
-def running() -> Iterator[Cluster]:
+def running(shared: Postgres | None = None) -> Iterator[Cluster]:
     with (
         tempfile.TemporaryDirectory(prefix="holdshort-bench-") as folder,
-        Postgres() as postgres,
+        nullcontext(shared) if shared else Postgres() as postgres,
         Redis() as redis,
         Deployment(folder, apps=["benchmarks.systems.holdshort_flows"], postgres=postgres, redis=redis) as deployment,
     ):

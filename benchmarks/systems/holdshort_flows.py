@@ -1,31 +1,24 @@
 """The benchmarks' workflows, as Holdshort's workers load them."""
 
-import secrets
 import threading
 
 import holdshort as hs
-from benchmarks.systems import Marks
+from benchmarks.systems import do_work, mark_of, must_hang
 
 
 @hs.step
 def work(mark: str = "", size: int = 0, earlier: list[str] | None = None) -> str:
-    if mark:
-        Marks().leave(mark)
-    return secrets.token_urlsafe(size)[:size] if size else ""
+    return do_work(mark, size)
 
 
 @hs.action
 def act() -> None:
-    Marks().leave("decided")
+    do_work("decided")
 
 
 @hs.step
 def hang() -> None:
-    marks = Marks()
-    if marks.times("stuck"):
-        marks.leave("moved")
-    else:
-        marks.leave("stuck")
+    if must_hang():
         threading.Event().wait()
 
 
@@ -39,8 +32,7 @@ def note(number: int) -> int:
 def chain(steps: int, size: int = 0, transcript: bool = False) -> None:
     results: list[str] = []
     for number in range(steps):
-        mark = "first" if number == 0 else "last" if number == steps - 1 else ""
-        results.append(work(mark, size, results if transcript else None))
+        results.append(work(mark_of(number, steps), size, results if transcript else None))
 
 
 @hs.workflow
