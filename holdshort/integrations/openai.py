@@ -92,7 +92,7 @@ class Agent:
         for _ in range(self._max_turns):
             reply = self._ask(messages)
             if not (calls := reply.get("tool_calls")):
-                return str(reply.get("content") or "")
+                return _text(reply.get("content") or "")
             messages.append(reply | {"tool_calls": [_repeatable(call) for call in calls]})
             for call in calls:
                 messages.append({"role": "tool", "tool_call_id": call["id"], "content": self._use(call["function"])})
@@ -128,7 +128,8 @@ class Agent:
         """One call of the model."""
         system = {"role": "system", "content": hs.instructions(self._instructions)}
         offered = {"tools": [_described(tool) for tool in self._tools.values()]} if self._tools else {}
-        request: Message = {"model": self._model, "messages": [system, *messages], **offered, **self._request}
+        request: Message = {"model": self._model, "messages": _sendable([system, *messages])}
+        request |= offered | self._request
         try:
             completion = self._client.chat.completions.create(**request)
         except openai.APIStatusError as error:
@@ -220,6 +221,22 @@ def _usable(choice: Message, *, turn: int) -> Message:
             call["id"] = f"call_{turn}_{place}"
         seen.add(call["id"])
     return message
+
+
+def _sendable(value: Any) -> Any:
+    """A lone surrogate, as in a file's name that is not UTF-8, would fail this request and every later one."""
+    if isinstance(value, dict):
+        return {key: _sendable(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return [_sendable(part) for part in value]
+    return printable(value) if isinstance(value, str) else value
+
+
+def _text(content: Json) -> str:
+    """Some endpoints answer in parts, with the model's reasoning among them."""
+    if isinstance(content, list):
+        return "".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
+    return str(content)
 
 
 def _arguments(call: Message) -> Json:

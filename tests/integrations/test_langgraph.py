@@ -7,12 +7,15 @@ from typing import Annotated, Any
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolCallLimitMiddleware
+from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
+from langgraph.channels import UntrackedValue
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
-from langgraph.graph import START, StateGraph
+from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Send, interrupt
 from pydantic import BaseModel
 from typing_extensions import TypedDict
@@ -63,13 +66,17 @@ def model():
 
 
 @pytest.fixture
-def start_agent(holdshort, model):
-    def start(*script, mode="batched", review=True):
+def chat(model):
+    return ChatOpenAI(model="scripted", base_url=model.url, api_key="scripted")
+
+
+@pytest.fixture
+def start_agent(holdshort, model, chat):
+    def start(*script, mode="batched", review=True, graph=None):
         done.clear()
         model.script += script
-        chat = ChatOpenAI(model="scripted", base_url=model.url, api_key="scripted")
         middleware = [HumanInTheLoopMiddleware({"send": review}, interrupt_mode=mode)]
-        agent = Graph(create_agent(chat, [send], middleware=middleware), categories={"send": "email"})
+        agent = Graph(graph or create_agent(chat, [send], middleware=middleware), categories={"send": "email"})
         return holdshort.start(as_workflow(agent, name="agent"), {"messages": [{"role": "user", "content": "Write."}]})
 
     return start
@@ -122,6 +129,8 @@ def test_supersteps_are_steps_and_a_retry_works_from_any_of_them(holdshort, star
         done.clear()
         run.retry(number)
         assert (run.output, done) == (unbroken, unbroken["log"][-redone:])
+    with pytest.raises(Invalid, match="output"):  # or the correction would be taken, and change nothing
+        run.retry(2, output=run.steps[1].output | {"wrote": {"plan": {"log": ["another plan"]}}})
 
 
 def test_a_node_that_fails_fails_its_step_and_earlier_nodes_are_not_redone(start):
@@ -207,6 +216,97 @@ def test_to_repeat_a_call_needs_what_approving_it_needed(holdshort, start_agent)
     assert (run.gate.kind, done) == ("rewind", ["a"])
     run.gate.approve(by="grace")
     assert (run.status, done) == ("completed", ["a", "a"])
+
+
+def send_if_told(to: str) -> str:
+    """Ask, and send the letter."""
+    return send(to) if interrupt(f"Send to {to}?") == "yes" else "not sent"
+
+
+def look(at: str) -> str:
+    """Look."""
+    return f"seen {at}"
+
+
+def by_hand(chat, tools, *, review=None, **options):
+    """The agent of LangGraph's tutorials."""
+    builder = StateGraph(MessagesState).add_node("model", lambda state: {"messages": [chat.invoke(state["messages"])]})
+    builder.add_sequence([*([("review", review)] if review else []), ("tools", tools)])
+    builder.add_conditional_edges("model", tools_condition, {"tools": "review" if review else "tools", END: END})
+    return builder.add_edge(START, "model").add_edge("tools", "model").compile(**options)
+
+
+WAYS_TO_ASK = {
+    "in a tool": lambda chat: create_agent(chat, [tool("send")(send_if_told), look]),
+    "in a node": lambda chat: by_hand(chat, ToolNode([send, look]), review=lambda _: interrupt("Well?") and None),
+    "breakpoint": lambda chat: by_hand(chat, ToolNode([send, look]), interrupt_before=["tools"]),
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_ASK)
+def test_a_call_that_the_graph_asks_about_in_its_own_way_is_not_repeated(holdshort, start_agent, model, chat, way):
+    def agree():
+        while run.gate and run.gate.kind != "in_doubt":
+            run.gate.edit(value="yes") if run.gate.kind == "question" else run.gate.approve()
+
+    model.usual = lambda request: "Done." if told(request) else calls(call("send", to="a"), call("look", at="b"))
+    run = start_agent(graph=WAYS_TO_ASK[way](chat))
+    holdshort.crash_at("after_effect")
+    agree()
+    assert (run.gate.kind, done) == ("in_doubt", ["a"])
+    run.gate.edit(value="found in the sent folder")
+    assert (run.output["messages"][-1].text, done) == ("Done.", ["a"])
+    said = told(model.calls[-1])
+    assert (len(said), said[-1]) == (2, "This call was made. Its result: found in the sent folder")
+    assert ("seen b" in said) == (way == "in a tool")  # there it had been made before the question
+
+    run.retry(1)
+    agree()
+    assert (run.output["messages"][-1].text, done) == ("Done.", ["a"])
+
+
+def test_a_tools_own_question_can_be_answered_otherwise_in_a_retry(start_agent, model, chat):
+    run = start_agent(calls(call("send", to="a")), graph=WAYS_TO_ASK["in a tool"](chat))
+    run.gate.edit(value="no")
+    run.retry(next(step.number for step in run.steps if step.kind == "question"))
+    run.gate.edit(value="yes")
+    assert (run.status, done, told(model.calls[-1])) == ("completed", ["a"], ["sent to a"])
+
+
+def test_a_graph_that_cannot_be_told_of_an_earlier_call_fails_rather_than_repeat_it(holdshort, start_agent, chat):
+    def tools(state):
+        [asked] = state["messages"][-1].tool_calls
+        return {"messages": [{"role": "tool", "tool_call_id": asked["id"], "content": send_if_told(**asked["args"])}]}
+
+    run = start_agent(calls(call("send", to="a")), graph=by_hand(chat, tools))
+    holdshort.crash_at("after_effect")
+    run.gate.edit(value="yes")
+    run.gate.edit(value="found in the sent folder")
+    assert (run.error["type"], done) == ("UsageError", ["a"])
+    run.retry(next(step.number for step in run.steps if step.kind == "question"))
+    run.gate.edit(value="no")
+    assert (run.status, done) == ("completed", ["a"])
+
+
+def test_a_middlewares_limit_for_the_run_holds(start_agent, chat):
+    limited = create_agent(chat, [send], middleware=[ToolCallLimitMiddleware(run_limit=1)])
+    run = start_agent(*(calls(call("send", to=to)) for to in "abc"), graph=limited)
+    assert (run.status, done) == ("completed", ["a"])
+
+
+def test_untracked_state_lasts_until_an_interrupt_and_is_never_stored(start):
+    class WithSession(State):
+        session: Annotated[Any, UntrackedValue]
+
+    def has_session(state: WithSession):
+        return {"log": ["session" in state]}
+
+    nodes = [("open", lambda _: {"session": object()}), node("wait"), ("before", has_session)]
+    nodes += [node("ask", lambda _: interrupt("On?")), ("after", has_session), ("last", lambda _: {"session": "key"})]
+    run = start(StateGraph(WithSession).add_sequence(nodes).add_edge(START, "open").compile())
+    run.gate.edit(value="on")
+    assert run.output == {"log": ["wait", True, "on", False]}
+    assert run.steps[-1].output["wrote"] == {"last": {}}
 
 
 def test_agent_inbox_requests_are_answered_in_its_own_words(start):

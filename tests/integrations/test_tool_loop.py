@@ -93,6 +93,12 @@ def test_the_model_is_told_of_malformed_calls_and_nobody_is_asked(start, model):
     assert echoed[-1]["id"] == model.calls[1]["messages"][-1]["tool_call_id"]
 
 
+def test_text_that_is_not_unicode_does_not_stop_the_loop_and_an_answer_may_come_in_parts(start, model):
+    parts = [{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": "No such order."}]
+    run = start(calls(call("find", '{"order": "A\udcff"}')) | {"content": "\ud83d"}, {"content": parts})
+    assert (run.output, model.calls[1]["messages"][2]["content"]) == ("No such order.", "\\ud83d")
+
+
 def test_a_reply_that_is_cut_off_or_fails_is_asked_for_again_and_never_acted_on(start, model):
     cut = CutOff(calls(call("pay", order="A7", amount=4)))
     run = start(cut, Dropped(), Fail(503), {"content": ""}, retries=4)

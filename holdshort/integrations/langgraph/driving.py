@@ -16,7 +16,7 @@ from pydantic import AfterValidator, WithJsonSchema
 
 import holdshort as hs
 from holdshort.integrations.langgraph.interrupts import Call, Request, request_in
-from holdshort.integrations.langgraph.thread import Compiled, Moved, Thread
+from holdshort.integrations.langgraph.thread import Compiled, Instead, Moved, Thread, tools_of
 from holdshort.runs import foreign_schemas, titles
 from holdshort.runs.refusals import Invalid
 from holdshort.runs.schemas import Schema, fit
@@ -29,6 +29,8 @@ from holdshort.runs.vocabulary import Verdict
 
 CARRY_OUT = "approved_calls"
 _NOT_IN_NAMES = re.compile(r"[^\w.:+ -]")
+# No value fits. The state lives in the checkpoint, so an operator's change to the rest would be lost without a word.
+_Uncorrectable = Annotated[Any, WithJsonSchema({"not": {}, "description": "A graph's state cannot be corrected."})]
 
 
 class Graph:
@@ -89,20 +91,19 @@ class Graph:
             pair for request, outcomes in requests.values() for pair in zip(request.calls, outcomes, strict=True)
         )
         approved = [{"name": call.name, "arguments": outcome} for call, outcome in decided if isinstance(outcome, dict)]
-        outcome = _carry_out(thread, approved, resume()) if approved else ""
-        return self._step(moved["next"])(thread, resume(outcome), True) if isinstance(outcome, str) else outcome
+        # A question of the graph's own, with tool calls pending, is how a tool asks for approval by hand.
+        asked_about = [call | {"answers": [*answers.values()]} for call in moved["tool_calls"] if answers]
+        outcome = _carry_out(thread, calls, resume()) if (calls := approved or asked_about) else ""
+        if not isinstance(outcome, str):
+            return outcome
+        return self._step(moved["next"])(thread, Instead(outcome) if asked_about else resume(outcome), True)
 
     def _pass_breakpoint(self, thread: Thread, moved: Moved) -> Moved:
         """`interrupt_before` and `interrupt_after` take no answer, so the graph can only go on or be aborted."""
-        calls = moved["breakpoint"] or [{"name": _name(moved["next"]), "args": {}}]
-        for call in calls:
-            stop = Call(name=call["name"], arguments=call["args"], allowed=("approve",), description="At a breakpoint.")
-            if isinstance(said := self._decide(stop), str):
-                raise hs.UsageError(f"A graph cannot skip what follows a breakpoint. {said}")
-        outcome = _carry_out(thread, [{"name": call["name"], "arguments": call["args"]} for call in calls], None)
-        if isinstance(outcome, str):
-            raise hs.UsageError(f"A graph cannot skip what follows a breakpoint. Retry it with `repeat`. {outcome}")
-        return outcome
+        calls: list[Json] = moved["tool_calls"] or [{"name": _name(moved["next"]), "arguments": {}}]
+        decided = (self._decide(Call(**call, allowed=("approve",), description="At a breakpoint.")) for call in calls)
+        outcome = next((said for said in decided if isinstance(said, str)), None) or _carry_out(thread, calls, None)
+        return self._step(moved["next"])(thread, Instead(outcome), True) if isinstance(outcome, str) else outcome
 
     def _decide(self, call: Call) -> dict[str, Json] | str:
         """The arguments to make the call with, or the words to tell the graph instead."""
@@ -125,7 +126,7 @@ class Graph:
         """What an edit must fit: the request's own schema, or the tool's, or else the arguments' types."""
         graphs = [self._graph, *(graph for _, graph in self._graph.get_subgraphs(recurse=True))]
         nodes = (node for graph in graphs for node in getattr(graph, "nodes", {}).values())
-        tool = next(filter(None, (getattr(node.bound, "tools_by_name", {}).get(call.name) for node in nodes)), None)
+        tool = next(filter(None, (tools_of(node).get(call.name) for node in nodes)), None)
         try:
             schema = call.schema or (tool and tool.tool_call_schema)
             if schema:
@@ -159,7 +160,7 @@ class _Reply(str):
     """An operator's answer, where a request takes nothing else."""
 
 
-def _superstep(thread: Any, given: Any = None, resuming: bool = False) -> Any:
+def _superstep(thread: Any, given: Any = None, resuming: bool = False) -> _Uncorrectable:
     """One superstep of a LangGraph graph."""
     return thread.move(given, resuming=resuming)
 

@@ -1,19 +1,20 @@
 """One pass through a graph: its state so far, and the work of moving it on by a superstep."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NotRequired, TypedDict
 
 from langchain_core.callbacks import UsageMetadataCallbackHandler
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.constants import END
 from langgraph.errors import GraphRecursionError
 from langgraph.pregel import Pregel
-from langgraph.types import StateSnapshot
 from pydantic_core import to_jsonable_python
 
 import holdshort as hs
+from holdshort.integrations.langgraph import messages, untracked
 from holdshort.integrations.langgraph.checkpointer import JournalSaver
 from holdshort.runs.sdk import context
 from holdshort.runs.values import Json, brief, fingerprint
@@ -30,11 +31,19 @@ class Moved(TypedDict):
     wrote: dict[str, Json]
     next: list[str]
     interrupts: NotRequired[list[dict[str, Json]]]
-    breakpoint: NotRequired[list[dict[str, Json]]]  # the graph was compiled to stop here, before these tool calls
+    breakpoint: NotRequired[bool]  # the graph was compiled to stop here
+    tool_calls: NotRequired[list[dict[str, Json]]]  # those that are yet to be made, at an interrupt or a breakpoint
     tool_results: NotRequired[list[str]]
     output: NotRequired[str]  # its name in the checkpointer
     supersteps: int
     checkpoint: str
+
+
+@dataclass(frozen=True)
+class Instead:
+    """What a graph is moved on with when its pending tool calls must not be made: the result that each gets."""
+
+    result: str
 
 
 class Thread:
@@ -44,6 +53,7 @@ class Thread:
         self.saver = JournalSaver(serde=own.serde if isinstance(own, BaseCheckpointSaver) else None)
         self.path = ""  # a digest of all that has led here, which tells it from a path that a retry set aside
         self._supersteps = 0  # since it was last resumed, which is what LangGraph's recursion limit counts
+        self._untracked: dict[str, Any] = {}
 
     def take(self, moved: Moved) -> None:
         self.saver.restore(moved["checkpoint"])
@@ -52,7 +62,8 @@ class Thread:
     def move(self, given: Any, *, resuming: bool = False, through_tools: bool = False) -> Moved:
         """Inside a step. With `through_tools`, go on until the model's latest tool calls have been answered."""
         saver, usage = self.saver.branch(), UsageMetadataCallbackHandler()
-        graph = self._graph.copy({"checkpointer": saver, "interrupt_before_nodes": [], "interrupt_after_nodes": []})
+        kept = {} if resuming else dict(self._untracked)  # as in LangGraph, a resume is a new invocation
+        graph = self._on(saver, kept)
         config = merge_configs({"configurable": {"thread_id": _run_id()}}, self._config, {"callbacks": [usage]})
         taken = 0 if resuming else self._supersteps
         wrote: dict[str, list[Any]] = {}
@@ -65,31 +76,41 @@ class Thread:
                 coming = [task.name for task in state.tasks if task.result is None or task.interrupts]
                 # With no interrupt and no progress, it is a subgraph that has met a breakpoint.
                 stopped = saver.latest() == before or self._stops([node for node, _ in ran], coming)
-                if state.interrupts or not state.tasks or stopped or not (through_tools and _unanswered(state)):
+                pending = messages.unanswered(state.values)
+                if state.interrupts or not state.tasks or stopped or not (through_tools and pending):
                     break
                 given, resuming = None, False
         finally:
             if usage.usage_metadata:
                 hs.report(tokens=sum(used["total_tokens"] for used in usage.usage_metadata.values()))
 
-        shown = brief({node: _legible(each[0] if len(each) == 1 else each) for node, each in wrote.items()})
+        each = {node: [untracked.without(kept, update) for update in updates] for node, updates in wrote.items()}
+        shown = brief(messages.legible({node: made[0] if len(made) == 1 else made for node, made in each.items()}))
         moved = Moved(wrote=shown, next=coming, supersteps=taken, checkpoint="")
         if state.interrupts:
             asked = ({"id": one.id, "value": one.value, "schema": one.response_schema} for one in state.interrupts)
             moved["interrupts"] = [_jsonable(one) for one in asked]
-        elif not state.tasks:  # so this runs nothing, and only reads the output
-            moved["output"] = saver.keep(graph.invoke(None, config, context=self._context))
+        elif not state.tasks:  # so this runs nothing, and only reads the output, without what must not be stored
+            moved["output"] = saver.keep(self._on(saver, {}).invoke(None, config, context=self._context))
         elif stopped:
-            moved["breakpoint"] = _jsonable([{"name": c["name"], "args": c["args"]} for c in _unanswered(state)])
+            moved["breakpoint"] = True
+        if state.interrupts or "breakpoint" in moved:
+            moved["tool_calls"] = _jsonable([{"name": call["name"], "arguments": call["args"]} for call in pending])
         if through_tools:
-            moved["tool_results"] = [f"{m.name}: {m.text}" for m in _messages(wrote) if isinstance(m, ToolMessage)]
-        moved["checkpoint"] = saver.drain()
+            moved["tool_results"] = messages.tool_results(wrote)
+        moved["checkpoint"], self._untracked = saver.drain(), kept
         return moved
+
+    def _on(self, saver: JournalSaver, kept: dict[str, Any]) -> Compiled:
+        ours = {"checkpointer": saver, "channels": untracked.carried(self._graph.channels, kept)}
+        return self._graph.copy(ours | {"interrupt_before_nodes": [], "interrupt_after_nodes": []})
 
     def _superstep(
         self, graph: Compiled, config: RunnableConfig, given: Any, taken: int, *, resuming: bool
     ) -> list[tuple[str, Any]]:
         """Each node that finished, with its update."""
+        if isinstance(given, Instead):
+            return [_in_place_of_tools(graph, config, given.result)]
         limit = self._config.get("recursion_limit") or (graph.config or {}).get("recursion_limit") or _DEFAULT_LIMIT
         if taken >= limit:
             raise GraphRecursionError(f"The graph has not ended in {limit} supersteps, which is its recursion_limit.")
@@ -107,6 +128,28 @@ class Thread:
         return any(after == "*" or node in after for node in ran) or any(before == "*" or n in before for n in coming)
 
 
+def tools_of(node: Any) -> dict[str, Any]:
+    """By name. Only a `ToolNode` has any."""
+    return getattr(node.bound, "tools_by_name", {})
+
+
+def _in_place_of_tools(graph: Compiled, config: RunnableConfig, result: str) -> tuple[str, Any]:
+    """Answer the pending calls as the node that would have made them, so that the graph goes on from there."""
+    state = graph.get_state(config)
+    calls = messages.unanswered(state.values)
+    makers = [name for name, node in graph.nodes.items() if any(call["name"] in tools_of(node) for call in calls)]
+    if len(makers) != 1 or len({task.name for task in state.tasks}) != 1:  # the update would drop other branches
+        raise hs.UsageError(
+            f"This graph cannot go on without making the call, and cannot be told this in its place: {result} "
+            "Retry from its gate, and decide otherwise or choose `repeat`; or abort the run."
+        )
+    update = {"messages": [ToolMessage(result, name=call["name"], tool_call_id=call["id"]) for call in calls]}
+    if any(task.result is not None and not task.interrupts for task in state.tasks):
+        graph.update_state(config, None, as_node=END)  # keeps the results of the calls that were made
+    graph.update_state(config, update, as_node=makers[0])
+    return makers[0], update
+
+
 def _awaited(graph: Compiled, given: Any, config: RunnableConfig, how: dict[str, Any]) -> list[Any]:
     from holdshort.runs.engine.calling import resolved  # here, as defining a workflow must not need Django
 
@@ -122,36 +165,6 @@ def _run_id() -> str:
     assert here is not None
     assert here.recall is not None
     return here.recall.history.run
-
-
-def _unanswered(state: StateSnapshot) -> list[Any]:
-    """The tool calls of the model's latest message that have no result yet."""
-    messages = state.values.get("messages") if isinstance(state.values, Mapping) else None
-    listed: list[Any] = messages if isinstance(messages, list) else []
-    answered: set[str] = set()
-    for message in reversed(listed):
-        if isinstance(message, AIMessage):
-            return [call for call in message.tool_calls if call["id"] not in answered]
-        if not isinstance(message, ToolMessage):
-            break
-        answered.add(message.tool_call_id)
-    return []
-
-
-def _messages(value: Any) -> list[BaseMessage]:
-    if isinstance(value, dict | list):
-        return [found for part in (value.values() if isinstance(value, dict) else value) for found in _messages(part)]
-    return [value] if isinstance(value, BaseMessage) else []
-
-
-def _legible(value: Any) -> Any:
-    """A node's update without the bookkeeping that messages carry."""
-    if isinstance(value, BaseMessage):
-        calls = [{"name": call["name"], "args": call["args"]} for call in getattr(value, "tool_calls", ())]
-        return {value.type: value.content} | ({"tool_calls": calls} if calls else {})
-    if isinstance(value, dict):
-        return {key: _legible(part) for key, part in value.items()}
-    return [_legible(part) for part in value] if isinstance(value, list) else value
 
 
 def _jsonable(value: Any) -> Json:

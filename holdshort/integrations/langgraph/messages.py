@@ -1,0 +1,36 @@
+"""Reading LangChain's messages in a graph's state and in its nodes' updates."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
+
+
+def unanswered(state: Any) -> list[ToolCall]:
+    """The tool calls of the model's latest message that have no result yet."""
+    messages = state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", None)
+    answered: set[str] = set()
+    for message in reversed(messages if isinstance(messages, list) else []):
+        if isinstance(message, AIMessage):
+            return [call for call in message.tool_calls if call["id"] not in answered]
+        if not isinstance(message, ToolMessage):
+            break
+        answered.add(message.tool_call_id)
+    return []
+
+
+def tool_results(value: Any) -> list[str]:
+    if isinstance(value, dict | list):
+        parts = value.values() if isinstance(value, dict) else value
+        return [found for part in parts for found in tool_results(part)]
+    return [f"{value.name}: {value.text}"] if isinstance(value, ToolMessage) else []
+
+
+def legible(value: Any) -> Any:
+    """A node's update without the bookkeeping that messages carry."""
+    if isinstance(value, BaseMessage):
+        calls = [{"name": call["name"], "args": call["args"]} for call in getattr(value, "tool_calls", ())]
+        return {value.type: value.content} | ({"tool_calls": calls} if calls else {})
+    if isinstance(value, dict):
+        return {key: legible(part) for key, part in value.items()}
+    return [legible(part) for part in value] if isinstance(value, list) else value

@@ -1,0 +1,41 @@
+"""State that LangGraph never stores, such as the count behind a middleware's `run_limit`.
+
+It lasts for one invocation, and here each superstep is one. So it is carried from each to the next, in memory only.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from langgraph.channels import UntrackedValue
+
+
+class _Carried(UntrackedValue[Any]):
+    def __init__(self, like: UntrackedValue[Any], kept: dict[str, Any]) -> None:
+        super().__init__(like.typ, like.guard)
+        self.key, self._kept = like.key, kept
+
+    def copy(self) -> Self:
+        """LangGraph tries writes out on copies, so these keep nothing."""
+        other = type(self)(self, {})
+        other.value = self.value
+        return other
+
+    def from_checkpoint(self, checkpoint: Any) -> Self:
+        other = type(self)(self, self._kept)
+        other.value = self._kept.get(self.key, other.value)
+        return other
+
+    def update(self, values: Sequence[Any]) -> bool:
+        if changed := super().update(values):
+            self._kept[self.key] = self.value
+        return changed
+
+
+def carried(channels: Mapping[str, Any], kept: dict[str, Any]) -> dict[str, Any]:
+    """A graph's channels, with the untracked ones' values living in `kept`."""
+    return {name: _Carried(one, kept) if type(one) is UntrackedValue else one for name, one in channels.items()}
+
+
+def without(kept: Mapping[str, Any], update: Any) -> Any:
+    """A node's update, as it may be shown."""
+    return {name: part for name, part in update.items() if name not in kept} if isinstance(update, dict) else update
