@@ -5,6 +5,9 @@ from enum import StrEnum
 SYSTEM = "system"
 """The actor of what the engine does by itself, and the name of the journal that belongs to no run."""
 
+OUTSIDE = "outside:"
+"""With a user's name after it, the workflow of an agent that runs elsewhere."""
+
 MASK = "•••"
 """Stands for a value of a run that has handled sensitive data."""
 

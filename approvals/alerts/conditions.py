@@ -54,7 +54,8 @@ def _runs(condition: Condition) -> Q:
     # A pause reaches every descendant, and is still only one thing to hear of.
     with_parent = Run.objects.filter(id=OuterRef("parent"), status=Status.PAUSED, paused_by=OuterRef("paused_by"))
     return {
-        Condition.PAUSED: Q(status=Status.WAITING, waits_on=WaitsOn.GATE)
+        # An agent that runs elsewhere has no lease to lose, so only a long wait for its result shows that it has died.
+        Condition.PAUSED: Q(status=Status.WAITING, waits_on__in=(WaitsOn.GATE, WaitsOn.AGENT))
         | Q(status=Status.UNDOING, waits_on=WaitsOn.GATE)
         | Q(Q(status=Status.PAUSED), ~Exists(with_parent)),
         Condition.RUNNING: Q(worker__gt=""),

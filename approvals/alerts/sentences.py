@@ -2,6 +2,7 @@
 
 from holdshort.approvals.alerts.models import Alert, AlertRule, Condition
 from holdshort.runs.durations import exactly
+from holdshort.runs.vocabulary import OUTSIDE
 
 CONDITIONS = {
     Condition.PAUSED: "a run has been paused or held at a gate",
@@ -35,7 +36,12 @@ def of_rule(rule: AlertRule) -> str:
 
 
 def of_alert(alert: Alert) -> str:
-    return alert.message or f"Run {alert.run} of {alert.workflow} {_STATES[alert.condition]}"
+    if alert.message:
+        return alert.message
+    state = _STATES[alert.condition]
+    if alert.condition == Condition.PAUSED and alert.workflow.startswith(OUTSIDE):
+        state = "is paused, held at a gate, or without its agent's result"
+    return f"Run {alert.run} of {alert.workflow} {state}"
 
 
 def in_public(alert: Alert) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from enum import StrEnum
 
 from holdshort.approvals.access import rights
@@ -17,7 +18,8 @@ from holdshort.runs.refusals import Conflict, Forbidden, Invalid
 from holdshort.runs.schemas import Schema, fit
 from holdshort.runs.sdk import options
 from holdshort.runs.transitions import Transition, transition
-from holdshort.runs.values import Json, fingerprint, plain, printable
+from holdshort.runs.values import ExactFloat, Json, fingerprint, plain, printable
+from holdshort.runs.values.text import dotted
 from holdshort.runs.vocabulary import GateKind, GateStatus, Status, Verdict, WaitsOn
 
 _GRANTED = (GateStatus.APPROVED, GateStatus.EDITED)
@@ -131,12 +133,13 @@ def _checked(request: Request) -> p.GateOpened:
     if request.id == "decisions":
         raise Invalid("cannot be 'decisions', which is a route.", field="id")
     if request.schema is None:
-        arguments = storable(dict(request.arguments), "arguments")
-        schema = foreign_schemas.inferred(plain(arguments))
+        sent, schema = dict(request.arguments), foreign_schemas.inferred(request.arguments)
     else:
         schema = foreign_schemas.tamed(plain(storable(request.schema, "schema")))
         foreign_schemas.require_affordable(schema, request.arguments)
-        arguments = storable(fit(dict(request.arguments), schema, field="arguments"), "arguments")
+        sent = fit(dict(request.arguments), schema, field="arguments")
+    arguments = storable(sent, "arguments")
+    _require_exact(sent, "arguments")
     # What the agent says is kept under one key, because the others steer deadlines and the page.
     context = {
         "outside": True,
@@ -155,6 +158,15 @@ def _checked(request: Request) -> p.GateOpened:
         context={key: part for key, part in context.items() if part is not None},
         labels=sorted(set(options.labels(request.sensitive))),
     )
+
+
+def _require_exact(value: Json, at: str) -> None:
+    """The agent acts on the arguments that it is given back, and numbers are kept as doubles."""
+    if isinstance(value, dict | list):
+        for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+            _require_exact(part, dotted(at, key))
+    elif isinstance(value, ExactFloat) and Decimal(value.text) not in (Decimal(repr(value)), Decimal(f"{value:.17g}")):
+        raise Invalid(f"would be rounded to {value!r}. Send it as text.", field=at)
 
 
 def _open(tx: Transition, opened: p.GateOpened) -> None:

@@ -86,6 +86,10 @@ class Gate(BaseModel):
         return cls(**{name: getattr(gate, name) for name in stored}, **derived)
 
 
+def shown(request: Request, gate: models.Gate) -> Gate:
+    return Gate.of(Sight(request.auth).gate(gate))
+
+
 class Choice(Sent):
     verdict: Verdict
     reason: str | None = None
@@ -144,7 +148,7 @@ def get_gate(
     gate = rights.gate(request.auth, id, with_run=True)
     if wait and (gate.is_open or outside.clearance(gate) == outside.Clearance.WAIT):
         response[holding.HEADER] = f"{wait} {gate.run.head} {quote(gate.run_id)}"
-    return Gate.of(Sight(request.auth).gate(gate))
+    return shown(request, gate)
 
 
 @router.post("/gates/{id}/decision", response=Gate, by_alias=True)
@@ -156,10 +160,10 @@ def decide_gate(request: Request, id: str, body: Choice) -> Gate:
     choice = deciding.Choice(
         verdict=body.verdict, reason=body.reason, arguments=body.arguments, value=value, version=body.version
     )
-    return Gate.of(Sight(request.auth).gate(deciding.decide(request.auth, id, choice)))
+    return shown(request, deciding.decide(request.auth, id, choice))
 
 
 @router.post("/gates/{id}/assign", response=Gate, by_alias=True)
 def assign_gate(request: Request, id: str, body: Assignment) -> Gate:
     """Advice, not a lock."""
-    return Gate.of(Sight(request.auth).gate(assigning.assign(request.auth, id, body.to, note=body.note)))
+    return shown(request, assigning.assign(request.auth, id, body.to, note=body.note))

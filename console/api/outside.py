@@ -5,11 +5,10 @@ from typing import Annotated
 from ninja import Status
 from pydantic import Field
 
-from holdshort.approvals.access.sight import Sight
 from holdshort.approvals.gates import outside
 from holdshort.console.api import gates
-from holdshort.console.api.gates import Gate
-from holdshort.console.api.routing import Flag, Request, Router, Sent
+from holdshort.console.api.gates import Gate, shown
+from holdshort.console.api.routing import Flag, Reasoned, Request, Router, Sent
 from holdshort.runs.values import Json
 
 router = Router()
@@ -32,31 +31,23 @@ class Result(Sent):
     error_type: str | None = None
 
 
-class Withdrawal(Sent):
-    reason: str | None = None
-
-
 # On the router that has GET /gates: a path belongs to one router.
 @gates.router.post("/gates", response={200: Gate, 201: Gate}, by_alias=True)
 def ask_for_approval(request: Request, body: Asked) -> Status[Gate]:
     """Opens a gate in a run of its own. Act when its `clearance` is `go`. The same id gives the same gate, with 200."""
     fields = dict(body)
     gate, new = outside.ask(request.auth, outside.Request(schema=fields.pop("edit_schema"), **fields))
-    return Status(201 if new else 200, Gate.of(Sight(request.auth).gate(gate)))
+    return Status(201 if new else 200, shown(request, gate))
 
 
 @router.post("/gates/{id}/result", response=Gate, by_alias=True)
 def report_result(request: Request, id: str, body: Result) -> Gate:
     """What the agent then did: a `value` or an `error`. It ends the run, and is safe to send twice."""
     value = body.given("value") if body.error is None or body.value is not None else []
-    return Gate.of(
-        Sight(request.auth).gate(
-            outside.report(request.auth, id, value=value, error=body.error, error_type=body.error_type)
-        )
-    )
+    return shown(request, outside.report(request.auth, id, value=value, error=body.error, error_type=body.error_type))
 
 
 @router.post("/gates/{id}/withdraw", response=Gate, by_alias=True)
-def withdraw_request(request: Request, id: str, body: Withdrawal) -> Gate:
+def withdraw_request(request: Request, id: str, body: Reasoned) -> Gate:
     """The agent gives up without having acted. Its gate leaves the inbox, and its run is aborted."""
-    return Gate.of(Sight(request.auth).gate(outside.withdraw(request.auth, id, reason=body.reason)))
+    return shown(request, outside.withdraw(request.auth, id, reason=body.reason))

@@ -2,8 +2,7 @@
 
 from holdshort.client.alerting import AlertCalls
 from holdshort.client.errors import ServerError, Unauthorized, Unavailable
-from holdshort.client.gated import OutsideCalls
-from holdshort.client.gates import GateCalls
+from holdshort.client.gated import GatedCalls
 from holdshort.client.governing import GovernanceCalls
 from holdshort.client.records import Record
 from holdshort.client.runs import RunCalls
@@ -24,7 +23,7 @@ __all__ = [
 ]
 
 
-class Client(RunCalls, GateCalls, OutsideCalls, GovernanceCalls, AlertCalls):
+class Client(RunCalls, GatedCalls, GovernanceCalls, AlertCalls):
     """One user's way into a server. Threads may share it.
 
     `url` and `token` default to HOLDSHORT_URL and HOLDSHORT_TOKEN. A list comes whole, unless `limit` cuts it short.

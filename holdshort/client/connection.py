@@ -1,5 +1,6 @@
 """Requests, pages of lists, and waiting through outages."""
 
+import logging
 import math
 import os
 import time
@@ -17,6 +18,7 @@ from holdshort.runs.refusals import Invalid, NotFound
 from holdshort.runs.sdk.outcomes import Duration
 
 T = TypeVar("T")
+logger = logging.getLogger(__name__)
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 PAGE = 500
@@ -126,15 +128,17 @@ class Connection:
         allowed = None if timeout is None else parse_duration(timeout, field="timeout")
         seen, pause = time.monotonic(), 0.02
         deadline = math.inf if allowed is None else seen + allowed.total_seconds()
+        outage = None
         while True:
-            outage = None
             try:
                 if (found := look(max(deadline - time.monotonic(), 0))) is not None:
                     return found
-                seen = time.monotonic()
+                seen, outage = time.monotonic(), None
             except Unavailable as error:
                 if time.monotonic() - seen >= self._patience.total_seconds():
                     raise
+                if outage is None:  # or a wrong address would look like a hang
+                    logger.warning("%s Trying again for up to %s.", error, spell(self._patience))
                 outage = error
             if allowed is not None and time.monotonic() >= deadline:
                 raise TimeoutError(f"Waited {spell(allowed)} for {what}. {outage or ''}".rstrip())

@@ -7,25 +7,24 @@ import inspect
 import logging
 import threading
 import uuid
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
-from holdshort.client.connection import Connection, path
-from holdshort.client.records import Record
-from holdshort.client.sending import UNSET, given, maybe
+from holdshort.client.connection import path
+from holdshort.client.errors import Unavailable
+from holdshort.client.outside import OutsideCalls
+from holdshort.client.sending import UNSET
 from holdshort.runs.refusals import Conflict, Invalid, Refusal
 from holdshort.runs.sdk import options
-from holdshort.runs.sdk.outcomes import Aborted, Duration, InvalidArguments, Skipped
+from holdshort.runs.sdk.outcomes import Aborted, InvalidArguments, Skipped
 from holdshort.runs.signatures import Signature
-from holdshort.runs.values import printable, same
+from holdshort.runs.values import same
 
 P = ParamSpec("P")
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
-
-_LONGEST_REQUEST_SECONDS = 50  # each request costs the server a little, and proxies often cut one after a minute
 
 
 class _Gates(Protocol):
@@ -35,47 +34,7 @@ class _Gates(Protocol):
     def __call__(self, fn: Callable[P, T], /) -> Callable[P, T | Skipped]: ...
 
 
-class OutsideCalls(Connection):
-    def ask_for_approval(
-        self,
-        action: str,
-        arguments: Mapping[str, Any],
-        *,
-        id: str | None = None,
-        schema: Mapping[str, Any] | None = None,
-        category: str | None = None,
-        confidence: float | None = None,
-        sensitive: bool | str | list[str] | None = None,
-        context: Any = None,
-    ) -> Record:
-        """Open a gate, and return at once. It is sent until the server answers, and opens only one."""
-        about = given(schema=schema, category=category, confidence=confidence, sensitive=sensitive, context=context)
-        body = {"action": action, "arguments": arguments, "id": id or uuid.uuid4().hex, **about}
-        return self.poll(lambda _: self.request("POST", "/gates", body))
-
-    def wait_for_clearance(self, id: str, timeout: Duration | None = None) -> Record:
-        """The gate, once its `clearance` is no longer `wait`: it is settled, and its run is not paused."""
-
-        def look(left: float) -> Record | None:
-            gate = self.request("GET", path("gates", id), wait=round(min(left, _LONGEST_REQUEST_SECONDS), 3))
-            if gate.clearance is None:
-                raise Invalid(f"gate {id} is a workflow's. Use wait_for_decision.", field="id")
-            return None if gate.clearance == "wait" else gate
-
-        return self.poll(look, timeout=timeout, what=f"clearance at gate {id}")
-
-    def report_result(self, id: str, value: Any = UNSET, *, error: BaseException | str | None = None) -> Record:
-        """What the approved action returned, or how it failed. It is sent until the server answers."""
-        kind = type(error).__name__ if isinstance(error, BaseException) else None
-        body = maybe("value", value) | given(
-            error=None if error is None else printable(str(error), 4000), error_type=kind
-        )
-        return self.poll(lambda _: self.request("POST", path("gates", id, "result"), body))
-
-    def withdraw(self, id: str, reason: str | None = None) -> Record:
-        """Give up a request without having acted on it."""
-        return self.request("POST", path("gates", id, "withdraw"), given(reason=reason))
-
+class GatedCalls(OutsideCalls):
     @overload
     def gated(self, category: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[Any, Any, T | Skipped]]: ...
     @overload
@@ -116,7 +75,7 @@ class OutsideCalls(Connection):
                 call = _Call(self, tool, args, kwargs)
                 try:
                     skipped = call.clear()
-                except KeyboardInterrupt:
+                except BaseException:  # Ctrl-C, say, or a framework's time-out: nobody would act on an approval
                     call.give_up()
                     raise
                 if skipped is not None:
@@ -126,6 +85,8 @@ class OutsideCalls(Connection):
                 except BaseException as error:
                     call.report(error=error)
                     raise
+                if inspect.iscoroutine(value):  # from a plain wrapper of an `async def`: nothing has run yet
+                    return call.finish(lambda: value)
                 call.report(value)
                 return value
 
@@ -134,20 +95,12 @@ class OutsideCalls(Connection):
                 call = _Call(self, tool, args, kwargs)
                 try:
                     skipped = await _aside(call.clear)
-                except asyncio.CancelledError:
+                except BaseException:
                     await _aside(call.give_up)
                     raise
-                if skipped is not None:
-                    return skipped
-                try:
-                    value = await call.make()
-                except BaseException as error:
-                    await _aside(functools.partial(call.report, error=error))
-                    raise
-                await _aside(functools.partial(call.report, value))
-                return value
+                return await call.finish(call.make) if skipped is None else skipped
 
-            return awaitably if inspect.iscoroutinefunction(fn) else plainly
+            return awaitably if _is_async(fn) else plainly
 
         return decorate
 
@@ -204,25 +157,40 @@ class _Call:
             self._arguments |= checked.value
             if not checked.altered:
                 return None
-            self.give_up("The tool's defaults or validators changed the edit, so it asks again as it now stands.")
-            self._id, self._given_up = uuid.uuid4().hex, False
+            self._withdraw("The tool's defaults or validators changed the edit, so it asks again as it now stands.")
+            self._id = uuid.uuid4().hex
 
     def make(self) -> Any:
         args, kwargs = self._tool.whole.unbind(self._passed_on | self._arguments)
         return self._tool.function(*args, **kwargs)
+
+    async def finish(self, make: Callable[[], Awaitable[Any]]) -> Any:
+        try:
+            value = await make()
+        except BaseException as error:
+            await _aside(functools.partial(self.report, error=error))
+            raise
+        await _aside(functools.partial(self.report, value))
+        return value
 
     def report(self, value: Any = UNSET, *, error: BaseException | None = None) -> None:
         """It never raises: an agent that saw an error here might call the tool again."""
         try:
             try:
                 self._client.report_result(self._id, value, error=error)
-            except Invalid:
-                self._client.report_result(self._id, f"(a {type(value).__name__} that could not be stored)")
+            except Unavailable:
+                raise
+            except Exception:  # whatever is wrong with the value, that the call was made must go on record
+                said = f"(a {type(value if error is None else error).__name__} that could not be stored)"
+                self._client.report_result(self._id, **{"value" if error is None else "error": said})
         except Exception as failure:
             logger.warning("The result of %s could not be reported to gate %s. %s", self._tool.name, self._id, failure)
 
-    def give_up(self, reason: str | None = None) -> None:
+    def give_up(self) -> None:
         self._given_up = True
+        self._withdraw()
+
+    def _withdraw(self, reason: str | None = None) -> None:
         with suppress(Refusal):
             self._client.withdraw(self._id, reason)
 
@@ -230,6 +198,10 @@ class _Call:
         entries = self._client.poll(lambda _: self._client.request("GET", path("runs", self._id, "journal"), limit=500))
         said: Any = next((entry["payload"] for entry in entries["items"] if entry["kind"] == "aborted"), {})
         return Aborted(said.get("reason", ""), said.get("by", "Someone"))
+
+
+def _is_async(fn: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
 
 
 async def _aside(work: Callable[[], T]) -> T:

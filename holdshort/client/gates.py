@@ -8,7 +8,7 @@ from holdshort.client.records import Record
 from holdshort.client.sending import UNSET, given, maybe
 from holdshort.runs.sdk.outcomes import Duration
 
-_LONGEST_REQUEST_SECONDS = 25  # under the minute after which proxies often cut a quiet connection
+_LONGEST_REQUEST_SECONDS = 50  # each request costs the server a little, and proxies often cut one after a minute
 
 
 class GateCalls(Connection):
@@ -32,7 +32,7 @@ class GateCalls(Connection):
         """The gate, once it is settled."""
 
         def look(left: float) -> Record | None:
-            gate = self.request("GET", path("gates", id), wait=round(min(left, _LONGEST_REQUEST_SECONDS), 3))
+            gate = self._gate_within(id, left)
             return None if gate.status == "open" else gate
 
         return self.poll(look, timeout=timeout, what=f"a decision at gate {id}")
@@ -61,3 +61,6 @@ class GateCalls(Connection):
 
     def assign(self, id: str, to: str | None, note: str | None = None) -> Record:
         return self.request("POST", path("gates", id, "assign"), {"to": to} | given(note=note))
+
+    def _gate_within(self, id: str, seconds: float) -> Record:
+        return self.request("GET", path("gates", id), wait=round(min(seconds, _LONGEST_REQUEST_SECONDS), 3))

@@ -6,14 +6,14 @@ from holdshort.runs.refusals import Conflict
 from holdshort.runs.sdk.outcomes import Skipped
 from holdshort.runs.transitions import Transition
 from holdshort.runs.values import Json, encode, same
-from holdshort.runs.vocabulary import SYSTEM, GateStatus, StepKind, Verdict
+from holdshort.runs.vocabulary import OUTSIDE, SYSTEM, GateStatus, StepKind, Verdict
 
 STEP = 1
 
 
 def workflow_of(agent: str) -> str:
     """What policies and lists know this user's requests by. An agent cannot choose it, and so cannot pose."""
-    return f"outside:{agent}"
+    return OUTSIDE + agent
 
 
 def start(arguments: Json, *, digest: str, actor: str, id: str | None) -> tuple[str, bool]:

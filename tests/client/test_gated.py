@@ -2,14 +2,18 @@
 
 import asyncio
 import datetime
+import functools
 import inspect
 import os
+import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from typing import Annotated
 
+import httpx
 import pytest
 from pydantic import AfterValidator, BaseModel
 
@@ -136,6 +140,53 @@ def test_async_tools_wait_side_by_side_and_one_that_is_cancelled_leaves_the_inbo
 
     assert inspect.iscoroutinefunction(double)
     assert asyncio.run(agent()) == [0, 2, 4, 6, 8, 10, 12, 14]
+
+
+def test_a_result_is_reported_only_once_there_is_one_and_whatever_it_is(bot, ada):
+    async def double(number: int) -> int:
+        return number * 2
+
+    class Doubler:
+        async def __call__(self, number: int) -> int:
+            return await double(number)
+
+    class Mute(Exception):
+        __str__ = None
+
+    def fail():
+        raise Mute
+
+    ada.add_policy(name="free", effect="allow", match={"action": "free"})
+    for tool in (Doubler(), functools.wraps(double)(lambda number: double(number))):
+        assert asyncio.run(bot.gated(tool, name="free")(2)) == ada.runs(limit=1)[0].output == 4
+    bot.gated(lambda: 10**5000, name="free")()
+    assert ada.runs(limit=1)[0].status == "completed"
+    with pytest.raises(Mute):
+        bot.gated(fail, name="free")()
+    assert ada.runs(limit=1)[0].status == "failed"
+
+
+def test_a_tool_whose_process_is_told_to_stop_leaves_the_inbox(bot, ada, aside):
+    before = signal.signal(signal.SIGUSR1, lambda *_: sys.exit())
+    main = threading.get_ident()
+    try:
+        aside(lambda: asked(ada) and signal.pthread_kill(main, signal.SIGUSR1))
+        with pytest.raises(SystemExit):
+            bot.gated(lambda: None, name="stopped")()
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert ada.gates(limit=1)[0].status == "withdrawn"
+
+
+def test_a_tool_that_cannot_reach_the_server_says_so_once_and_does_not_run(caplog):
+    def refuse(request):
+        raise httpx.ConnectError("refused")
+
+    with hs.Client(token="any", patience=0.1, transport=httpx.MockTransport(refuse)) as client:
+        divide = client.gated(lambda: 1 / 0, name="divide")
+        with pytest.raises(ConnectionError):
+            divide()
+    assert ["Cannot reach" in message for message in caplog.messages] == [True]
 
 
 def test_a_gated_tool_needs_no_django(server, ada, aside):

@@ -1,5 +1,7 @@
 """Agents that run elsewhere, through the API."""
 
+import json
+
 import pytest
 
 from holdshort.approvals.alerts import conditions
@@ -108,6 +110,30 @@ def test_its_gates_notify_and_raise_alerts(holdshort, bot, root):
         holdshort.advance("2h")
         assert gate["run"] in [alert["run"] for alert in root.items("/alerts", status="firing")]
     assert "outside" not in conditions.lack_of_workers("")
+
+
+def test_an_agent_that_is_cleared_and_never_reports_raises_an_alert(holdshort, bot, ada):
+    holdshort.add_policy(effect="allow", match={"action": "note"})
+    approved, allowed = ask(bot), ask(bot, action="note")
+    holdshort.advance("50m")
+    decide(ada, approved, "approve")
+    holdshort.advance("20m")  # the wait for a result counts from the approval
+    [alert] = ada.items("/alerts", status="firing", rule="Long pauses")
+    assert (alert["run"], alert["sentence"].endswith("without its agent's result")) == (allowed["run"], True)
+    bot.post(f"/gates/{allowed['id']}/result", value="noted")
+    holdshort.advance("45m")
+    assert [alert["run"] for alert in ada.items("/alerts", status="firing", rule="Long pauses")] == [approved["run"]]
+
+
+@sqlite
+def test_a_number_is_never_rounded_on_its_way_to_the_gate(bot):
+    def asking(number):
+        return bot.send("POST", "/gates", f'{{"action": "pay", "arguments": {{"sums": [{number}]}}}}')
+
+    refused = asking("1.000000000000000001")
+    assert (refused.status_code, refused.json()["field"]) == (422, "arguments.sums.0")
+    for number in ("480.10", "0.10000000000000001", "1e21", "12345678901234567890123"):
+        assert asking(number).json()["arguments"] == {"sums": [json.loads(number)]}
 
 
 def test_a_paused_run_holds_an_approved_agent_and_an_abort_stops_it(bot, ada):
