@@ -4,7 +4,7 @@ import difflib
 import inspect
 from collections.abc import Iterable
 
-from holdshort.runs import database
+from holdshort.runs import database, statements
 from holdshort.runs.clock import clock
 from holdshort.runs.models import Published
 from holdshort.runs.refusals import Invalid
@@ -59,7 +59,9 @@ def workflow(name: str) -> Published:
 
 def find(kind: str, name: str, *, near: str = "") -> Published | None:
     """The latest of that name; among namesakes, the one in the module of the workflow `near`."""
-    namesakes = list(Published.objects.filter(kind=kind, name=printable(name)).order_by("-published_at"))
+    namesakes = statements.select(
+        Published, "kind = %s AND name = %s ORDER BY published_at DESC", [kind, printable(name)]
+    )
     home = find("workflow", near) if near and len(namesakes) > 1 else None
     return next((row for row in namesakes if home and row.module == home.module), next(iter(namesakes), None))
 

@@ -1,10 +1,10 @@
-"""Everything that differs between SQLite and PostgreSQL, and the journal's two statements, written by hand."""
+"""Everything that differs between SQLite and PostgreSQL, and the journal's statements, written by hand."""
 
 import logging
 import threading
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from functools import cache
@@ -48,6 +48,11 @@ def serialize(name: str) -> None:
     if not is_sqlite():
         with connections["default"].cursor() as cursor:
             cursor.execute("SELECT pg_advisory_xact_lock(%s)", [zlib.crc32(name.encode())])
+
+
+def row_lock() -> str:
+    """The end of a query that locks the rows that it finds."""
+    return "" if is_sqlite() else " FOR NO KEY UPDATE"
 
 
 def now() -> datetime:
@@ -97,27 +102,37 @@ def up_since() -> datetime | None:
         return moment
 
 
+def execute(statement: str, values: Sequence[Any]) -> Any:
+    """Run a statement that is used again and again, and give its cursor. PostgreSQL plans it once a connection."""
+    connection = _connected()
+    with connection.wrap_database_errors:
+        if connection.vendor == "sqlite":
+            return connection.connection.execute(statement.replace("%s", "?"), _for_sqlite(connection, values))
+        return psycopg.Cursor(connection.connection).execute(statement, values, prepare=True)
+
+
+def execute_many(statement: str, rows: Sequence[Sequence[Any]]) -> None:
+    connection = _connected()
+    if len(rows) == 1 or connection.vendor == "sqlite":
+        for values in rows:
+            execute(statement, values)
+    else:
+        with connection.wrap_database_errors:
+            psycopg.Cursor(connection.connection).executemany(statement, rows)
+
+
 def append(entry: Entry, columns: dict[str, Any]) -> bool:
     """Move the run's head to this entry and insert it, unless someone else has moved the head first.
 
-    This is a step's whole cost, so it bypasses the ORM: on PostgreSQL it is one prepared statement.
+    This is a step's whole cost. On PostgreSQL it is one statement.
     """
-    connection = connections["default"]
-    connection.ensure_connection()
     values = [entry.seq, entry.hash, *columns.values(), entry.run, entry.seq - 1]
-    if connection.vendor != "sqlite":
-        with connection.wrap_database_errors:
-            cursor = psycopg.Cursor(connection.connection)
-            return cursor.execute(_one_statement(tuple(columns)), [*values, *entry], prepare=True).rowcount == 1
-
-    def adapted(row: Any) -> list[Any]:
-        adapt = connection.ops.adapt_datetimefield_value
-        return [adapt(value) if isinstance(value, datetime) else value for value in row]
-
-    with atomic(), connection.wrap_database_errors:
-        if not connection.connection.execute(_move_head(tuple(columns), "?"), adapted(values)).rowcount:
+    if not is_sqlite():
+        return bool(execute(_one_statement(tuple(columns)), [*values, *entry]).rowcount)
+    with atomic():
+        if not execute(_move_head(tuple(columns)), values).rowcount:
             return False
-        connection.connection.execute(f"INSERT INTO runs_entry ({_COLUMNS}) VALUES ({'?,' * 8}?)", adapted(entry))
+        execute(f"INSERT INTO runs_entry ({_COLUMNS}) VALUES ({'%s, ' * 8}%s)", entry)
         return True
 
 
@@ -129,8 +144,7 @@ def entries(run: str, *, after: int, through: int | None, limit: int) -> list[En
 
 def read_entries(query: str, values: list[Any]) -> list[Entry]:
     """`query` selects an entry's fields, in their order."""
-    connection = connections["default"]
-    connection.ensure_connection()
+    connection = _connected()
     with connection.wrap_database_errors:
         if connection.vendor != "sqlite":
             rows = psycopg.Cursor(connection.connection).execute(query, values, binary=True).fetchall()
@@ -139,16 +153,28 @@ def read_entries(query: str, values: list[Any]) -> list[Entry]:
         return [Entry._make((*row[:5], row[5].replace(tzinfo=UTC), *row[6:])) for row in rows]
 
 
+def _connected() -> Any:
+    connection = connections["default"]
+    if connection.connection is None:
+        connection.ensure_connection()
+    return connection
+
+
+def _for_sqlite(connection: Any, values: Sequence[Any]) -> list[Any]:
+    adapt = connection.ops.adapt_datetimefield_value
+    return [adapt(value) if isinstance(value, datetime) else value for value in values]
+
+
 @cache
-def _move_head(columns: tuple[str, ...], mark: str) -> str:
-    assignments = ", ".join(f"{column} = {mark}" for column in ("head", "hash", *columns))
-    return f"UPDATE runs_run SET {assignments} WHERE id = {mark} AND head = {mark}"
+def _move_head(columns: tuple[str, ...]) -> str:
+    assignments = ", ".join(f"{column} = %s" for column in ("head", "hash", *columns))
+    return f"UPDATE runs_run SET {assignments} WHERE id = %s AND head = %s"
 
 
 @cache
 def _one_statement(columns: tuple[str, ...]) -> str:
     return (
-        f"WITH moved AS ({_move_head(columns, '%s')} RETURNING 1) INSERT INTO runs_entry ({_COLUMNS}) "
+        f"WITH moved AS ({_move_head(columns)} RETURNING 1) INSERT INTO runs_entry ({_COLUMNS}) "
         "SELECT %s, %s, %s, %s::integer, %s, %s, %s, %s, %s FROM moved"
     )
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
+from holdshort.runs import database, statements
 from holdshort.runs import payloads as p
 from holdshort.runs.gatekeeper import post, withdraw_gate
 from holdshort.runs.models import Effect, EffectPlace, EffectState, Run
@@ -29,6 +30,12 @@ def loose(run: Run, action: str) -> QuerySet[Effect]:
     return Effect.objects.filter(root=run.root, place=EffectPlace.LOOSE, action=action).order_by("at", "id")
 
 
+def any_loose(run: Run, action: str) -> bool:
+    """Every action asks, and the answer is nearly always no."""
+    query = "SELECT 1 FROM runs_effect WHERE root = %s AND place = %s AND action = %s LIMIT 1"
+    return bool(database.execute(query, [run.root, str(EffectPlace.LOOSE), action]).fetchall())
+
+
 def equal_to(run: Run, action: str, fingerprint: str, *, or_proposed: bool) -> Effect | None:
     """A standing effect that this proposal would repeat, best a known one with these very arguments."""
     equal = Q(ran=fingerprint) | Q(proposed=fingerprint) if or_proposed else Q(ran=fingerprint)
@@ -36,20 +43,26 @@ def equal_to(run: Run, action: str, fingerprint: str, *, or_proposed: bool) -> E
     return min(found, key=lambda e: (e.ran != fingerprint, e.state != EffectState.DONE), default=None)
 
 
+def unfinished(run: Run, action: str, fingerprint: str) -> Effect | None:
+    """An earlier call with these very arguments that has no result, best one that may have gone through."""
+    found = loose(run, action).filter(ran=fingerprint).exclude(state__in=(EffectState.DONE, EffectState.UNDONE))
+    return found.order_by("-state").first()
+
+
 def update(effect: str, **fields: Any) -> None:
-    Effect.objects.filter(id=effect).update(**fields)
+    statements.update(Effect, effect, fields)
 
 
 def attach(effect: Effect, run: Run, step: int, **fields: Any) -> None:
-    update(effect.id, run=run, step=step, place=EffectPlace.ATTACHED, **fields)
+    update(effect.id, run_id=run.id, step=step, place=EffectPlace.ATTACHED, **fields)
 
 
 def loosen(run: Run, step: int | None = None) -> None:
     """The run, or this step, is over. What it left unfinished waits for the next equal proposal."""
-    unfinished = run.effects.filter(place=EffectPlace.ATTACHED).filter(
+    left = run.effects.filter(place=EffectPlace.ATTACHED).filter(
         ~Q(state=EffectState.DONE) | Q(result=[]) | Q(undo_started=True)
     )
-    (unfinished if step is None else unfinished.filter(step=step)).update(place=EffectPlace.LOOSE)
+    (left if step is None else left.filter(step=step)).update(place=EffectPlace.LOOSE)
 
 
 def record_late(tx: Transition, call: Call, result: list[Json], *, actor: str) -> None:

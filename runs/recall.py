@@ -1,11 +1,11 @@
 """What a step can read: its run's memory, over the facts that the run inherited."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 
 from holdshort.runs.fold.history import History
-from holdshort.runs.fold.memory import Memory, episode, observation
+from holdshort.runs.fold.memory import Memory, derived, episode, observation
 from holdshort.runs.search import Index
 from holdshort.runs.values import Json, brief, plain
 from holdshort.runs.vocabulary import MemoryKind, StepKind
@@ -52,8 +52,8 @@ class Recall:
 
     def search(self, query: str, limit: int, wanted: Callable[[Memory], bool]) -> list[Memory]:
         def counts(memory: Memory) -> bool:
-            derived = memory.kind in (MemoryKind.OBSERVATION, MemoryKind.EPISODE)
-            return (derived or self.get(memory.key) is memory) and wanted(memory)
+            lasting = memory.kind in (MemoryKind.OBSERVATION, MemoryKind.EPISODE)
+            return (lasting or self.get(memory.key) is memory) and wanted(memory)
 
         return self._updated_index().search(query, limit=limit, counts=counts)
 
@@ -89,9 +89,6 @@ class Recall:
                 self._index = Index()
                 self._index.add(self._inherited.values())
             (written, steps), log, done = self._indexed, self.history.written.log, self.history.next_step - 1
-            derived: Iterable[Memory | None] = (
-                read(step) for step in self.history.steps[steps:done] for read in (observation, episode)
-            )
-            self._index.add([*log[written:], *filter(None, derived)])
+            self._index.add([*log[written:], *derived(self.history.steps[steps:done])])
             self._indexed = (len(log), done)
             return self._index

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from django.db import transaction
 from django.db.models import QuerySet
 
-from holdshort.runs import database, histories, journal
+from holdshort.runs import database, histories, journal, statements
 from holdshort.runs.clock import clock
 from holdshort.runs.entries import Entry, chain, write
 from holdshort.runs.fold.history import History
@@ -18,8 +18,7 @@ from holdshort.runs.hints import hints
 from holdshort.runs.models import Run
 from holdshort.runs.payloads import Payload
 
-# Every transition starts here, and the ORM would take longer to write this than the database to run it.
-_ROOT_THEN_RUN = "SELECT * FROM runs_run WHERE id IN (%s, (SELECT root FROM runs_run WHERE id = %s)) ORDER BY path"
+_ROOT_THEN_RUN = "id IN (%s, (SELECT root FROM runs_run WHERE id = %s)) ORDER BY path"
 
 
 class Transition:
@@ -61,7 +60,10 @@ class Transition:
 
     def other(self, run_id: str) -> "Transition":
         """Another run of the same tree, locked too."""
-        return self._tree.get(run_id) or Transition(_locking().get(id=run_id, root=self.run.root), self._tree)
+        if run_id not in self._tree:
+            (row,) = statements.select(Run, "id = %s AND root = %s" + database.row_lock(), [run_id, self.run.root])
+            Transition(row, self._tree)
+        return self._tree[run_id]
 
     def among(self, runs: QuerySet[Run]) -> list["Transition"]:
         """These runs of the same tree, locked too, each before its own descendants."""
@@ -82,9 +84,7 @@ def transition(run_id: str) -> Iterator[Transition]:
         raise journal.no_such_run(run_id)
     with database.atomic():
         tree: dict[str, Transition] = {}
-        for row in Run.objects.raw(
-            _ROOT_THEN_RUN + ("" if database.is_sqlite() else " FOR NO KEY UPDATE"), [run_id] * 2
-        ):
+        for row in statements.select(Run, _ROOT_THEN_RUN + database.row_lock(), [run_id] * 2):
             Transition(row, tree)
         if run_id not in tree:
             raise journal.no_such_run(run_id)
@@ -97,10 +97,6 @@ def descendants(run: Run) -> QuerySet[Run]:
         return Run.objects.none()
     below = Run.objects.filter(root=run.root, parent__isnull=False)
     return below.filter(path__startswith=run.path).exclude(id=run.id) if run.path else below
-
-
-def _locking() -> QuerySet[Run]:
-    return Run.objects.select_for_update(no_key=True)
 
 
 def _depth(run: Run) -> int:

@@ -10,7 +10,7 @@ from holdshort.approvals.audit import attempts
 from holdshort.approvals.gates import deadlines, demands, keeper, kinds, recording, signals, standing
 from holdshort.approvals.gates.demands import Approver
 from holdshort.approvals.gates.models import Decision, Gate, Via
-from holdshort.runs import titles
+from holdshort.runs import statements, titles
 from holdshort.runs.operations import reasons
 from holdshort.runs.operations.starting import storable
 from holdshort.runs.refusals import Conflict, Forbidden, Invalid, Refusal
@@ -55,10 +55,11 @@ def record_refusal(user: User, gate_id: str, verdict: str, refusal: Refusal) -> 
 
 def _decide(user: User, gate_id: str, choice: Choice) -> Gate:
     rights.require(user, rights.Right.DECIDE)
-    found = rights.gate(user, gate_id, only=("run_id", "acts_at"))
+    # Whoever may decide sees every gate, so `rights.gate` is left only the refusal.
+    found = statements.get(Gate, printable(gate_id), only=("run_id", "acts_at")) or rights.gate(user, gate_id)
     deadlines.enforce(found)  # a deadline binds from its moment, not from the next sweep
     with transition(found.run_id) as tx:
-        gate = Gate.objects.get(id=found.id)
+        (gate,) = statements.select(Gate, "id = %s", [found.id])
         decide_locked(tx, user, gate, choice)
     return gate
 

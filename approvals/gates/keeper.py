@@ -12,7 +12,7 @@ from holdshort.approvals.gates.models import Gate
 from holdshort.approvals.policies import judging, store
 from holdshort.approvals.policies.rules import OnDeadline, Rule, listed
 from holdshort.runs import payloads as p
-from holdshort.runs import titles
+from holdshort.runs import statements, titles
 from holdshort.runs.clock import clock
 from holdshort.runs.gatekeeper import Proposal, Ruling
 from holdshort.runs.transitions import Transition
@@ -66,7 +66,7 @@ class Keeper:
         row.demands += demands.timeless(d for d in cast(list[Demand], gate.demands) if d["policy"] not in judged)
         standing.index(row, [])
         tx.append(replace(gate, demands=row.demands), actor=actor, step=step)
-        row.save(force_insert=True)
+        statements.insert([row])
         signals.opened.send(Gate, gate=row)
 
     def withdraw(self, tx: Transition, gate: str, why: str) -> None:

@@ -3,6 +3,7 @@
 from holdshort.approvals.gates import demands
 from holdshort.approvals.gates.models import Decision, Gate
 from holdshort.runs import payloads as p
+from holdshort.runs import statements
 from holdshort.runs.clock import clock
 from holdshort.runs.operations import settling
 from holdshort.runs.transitions import Transition
@@ -51,6 +52,9 @@ def record(
     decision.gate, decision.seq, decision.version, decision.at = gate, tx.head + 1, gate.version, clock.now()
     if outcome != GateStatus.OPEN:
         gate.close(outcome, by=decision.by, reason=decision.reason, at=decision.at)
-    gate.save(update_fields=_STANDING if gate.version == seen else None)
-    decision.save()
+    if gate.version == seen:
+        statements.update(Gate, gate.id, {name: getattr(gate, name) for name in _STANDING})
+    else:
+        gate.save()
+    statements.insert([decision])
     settling.settle(tx, decided, step=gate.step, actor=decision.by, context=gate.context)

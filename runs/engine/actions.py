@@ -4,7 +4,7 @@ import time
 from functools import partial
 from typing import Any
 
-from holdshort.runs import database, effects, titles
+from holdshort.runs import database, effects, statements, titles
 from holdshort.runs import payloads as p
 from holdshort.runs.clock import clock
 from holdshort.runs.effects import Call
@@ -87,9 +87,10 @@ def _start(x: Execution, action: Action, step: Step) -> None:
     def begin(tx: Transition) -> Call | None:
         if guards and time.monotonic() > checked_until:
             return None
-        if step.effect is None and proposing.answer_from_ledger(x, tx, action, step.arguments, or_proposed=False):
+        any_loose = step.effect is None and effects.any_loose(tx.run, action.name)
+        if any_loose and proposing.answer_from_ledger(x, tx, action, step.arguments, or_proposed=False):
             return None
-        call = _enter(x, tx, action, step)
+        call = _enter(x, tx, action, step, any_loose=any_loose)
         x.put(
             tx,
             p.ActionStarted(name=action.name, effect=call.effect, key=call.key, idempotent=action.idempotent),
@@ -109,18 +110,16 @@ def _start(x: Execution, action: Action, step: Step) -> None:
             _raised(x, action, step, call, outcome.error, outcome.traces())
 
 
-def _enter(x: Execution, tx: Transition, action: Action, step: Step) -> Call:
+def _enter(x: Execution, tx: Transition, action: Action, step: Step, *, any_loose: bool) -> Call:
     """Enter the call in the ledger. Equal arguments share one effect, and so one key, until it has a result."""
     assert step.proposal is not None
     ran = fingerprint(step.arguments)
     if step.effect:
         effect = Effect.objects.get(id=step.effect)
     else:
-        unfinished = (
-            effects.loose(tx.run, action.name).filter(ran=ran).exclude(state__in=(EffectState.DONE, EffectState.UNDONE))
-        )
         key = x.derive("effect", step.number, ran)
-        effect = unfinished.order_by("-state").first() or Effect(id=key, key=key, root=tx.run.root, ran=ran)
+        unfinished = effects.unfinished(tx.run, action.name, ran) if any_loose else None
+        effect = unfinished or Effect(id=key, key=key, root=tx.run.root, ran=ran)
     doubted = effect.state == EffectState.POSSIBLY_DONE and bool(step.doubt or not step.effect)
     editor = step.editor
     effect.run, effect.step, effect.place, effect.at = tx.run, step.number, EffectPlace.ATTACHED, clock.now()
@@ -132,7 +131,10 @@ def _enter(x: Execution, tx: Transition, action: Action, step: Step) -> Call:
     effect.idempotent, effect.undoable = action.idempotent, action.undo is not None
     effect.state, effect.result, effect.undo_started = EffectState.POSSIBLY_DONE, [], False
     effect.calls += 1
-    effect.save(force_insert=effect.calls == 1)
+    if effect.calls == 1:
+        statements.insert([effect])
+    else:
+        effect.save()
     return Call(effect.id, effect.key, effect.calls, doubted)
 
 

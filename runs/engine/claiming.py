@@ -4,11 +4,17 @@ from functools import partial
 
 from holdshort.runs import database, journal
 from holdshort.runs import payloads as p
+from holdshort.runs.clock import clock
 from holdshort.runs.engine.claim import Claim
 from holdshort.runs.engine.host import Host
 from holdshort.runs.models import Run
 from holdshort.runs.operations import maintenance, pausing
 from holdshort.runs.transitions import transition
+
+_QUEUED = (
+    "SELECT route, kind, EXISTS (SELECT 1 FROM runs_maintenancewindow WHERE ends_at > %s) "
+    "FROM runs_run WHERE id = %s AND queued_at IS NOT NULL"
+)
 
 
 def take(run_id: str, host: Host, token: str) -> Claim | None:
@@ -31,11 +37,11 @@ def executing(workflow: str) -> int:
 
 def _admit(run_id: str, host: Host) -> int | None:
     """None if this host may not take the run now. Otherwise its workflow's limit, or 0 for none."""
-    queued = Run.objects.filter(id=run_id, queued_at__isnull=False).values_list("route", "kind").first()
-    if queued is None or queued[0] not in host.workflows:
+    queued = database.execute(_QUEUED, [clock.now(), run_id]).fetchall()
+    if not queued or queued[0][0] not in host.workflows:
         return None
-    route, kind = queued
-    if (window := pausing.open_window(route)) and maintenance.hold(run_id, window):
+    route, kind, any_window = queued[0]
+    if any_window and (window := pausing.open_window(route)) and maintenance.hold(run_id, window):
         return None
     return (kind == "workflow" and host.workflows[route].concurrency) or 0
 

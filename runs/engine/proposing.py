@@ -77,7 +77,9 @@ def propose(x: Execution, action: Action, arguments: Arguments) -> None:
 
     def work(tx: Transition) -> None:
         # What it may reuse or be shown beside can be another run's, and brings that run's labels.
-        makers = list(Run.objects.filter(id__in=effects.loose(tx.run, action.name).values("run")).only("lifecycle"))
+        makers: list[Run] = []
+        if effects.any_loose(tx.run, action.name):
+            makers += Run.objects.filter(id__in=effects.loose(tx.run, action.name).values("run")).only("lifecycle")
         labels = sorted({*action.labels, *(label for maker in makers for label in maker.life.labels)})
         masked = any(maker.life.masked for maker in makers)
         x.put(tx, p.ActionProposed(name=action.name, arguments=checked, given=given, labels=labels, masked=masked))

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
 from operator import attrgetter
 from typing import NamedTuple, assert_never
 
@@ -13,8 +13,8 @@ from holdshort.runs import payloads as p
 from holdshort.runs.entries import Entry
 from holdshort.runs.fold.effort import Effort
 from holdshort.runs.fold.lifecycle import Lifecycle
-from holdshort.runs.fold.memory import Memory, Written, episode, observation
-from holdshort.runs.fold.steps import GateRecord, Step
+from holdshort.runs.fold.memory import Memory, Written, derived, episode, observation
+from holdshort.runs.fold.steps import COMPLETED, Attempt, GateRecord, Step
 from holdshort.runs.values import Json
 from holdshort.runs.vocabulary import (
     GateKind,
@@ -27,6 +27,7 @@ from holdshort.runs.vocabulary import (
 )
 
 _MANY_OBJECTS = 20_000
+_new = tuple.__new__  # a named tuple's own constructor takes three times as long
 
 
 class Event(NamedTuple):
@@ -104,8 +105,7 @@ class History:
     def memory(self, checkpoint: int | None = None) -> list[Memory]:
         """This run's own memory once that many steps were done, oldest first. Keys may be forgotten ones."""
         written = self.written.current if checkpoint is None else self.written.at(checkpoint)
-        derived = (read(step) for step in self.steps[:checkpoint] for read in (observation, episode))
-        return sorted([*written.values(), *filter(None, derived)], key=attrgetter("checkpoint"))
+        return sorted([*written.values(), *derived(self.steps[:checkpoint])], key=attrgetter("checkpoint"))
 
     def recall(self, memory_id: str) -> Memory | None:
         """The memory of this run that a step read, even if it has been set aside since."""
@@ -116,14 +116,22 @@ class History:
         return self.written.by_id.get(memory_id)
 
     def apply(self, entry: Entry, body: p.Payload) -> None:
-        self.head, self.hash, self.life = entry.seq, entry.hash, self.life.after(entry, body)
-        if self.effort.claimed_at and not self.life.claim:
-            # A lost worker is charged until its last sign of life, not for its lease as well.
-            self.effort.let_go(self._last_at if isinstance(body, p.Rescued) and self._last_at else entry.at)
+        self.head, self.hash, life = entry.seq, entry.hash, self.life.after(entry, body)
+        if life is not self.life:
+            self.life = life
+            if self.effort.claimed_at and not life.claim:
+                # A lost worker is charged until its last sign of life, not for its lease as well.
+                self.effort.let_go(self._last_at if isinstance(body, p.Rescued) and self._last_at else entry.at)
         self._last_at = entry.at
+        if isinstance(body, p.StepCompleted):  # most of any long journal
+            self._completed(entry, body)
+            return
         match body:
-            case p.StepCompleted() | p.AttemptFailed():
-                self._attempted(entry, body)
+            case p.AttemptFailed():
+                step = self._attempted(entry, body)
+                step.failed(entry, body)
+                if step.finished:
+                    self._finished(entry, step)
             case p.Claimed():
                 self.effort.claimed_at = entry.at
             case p.Released() | p.Rescued() | p.Waiting() | p.Woken() | p.Assigned() | p.DeadlinePassed():
@@ -161,7 +169,7 @@ class History:
                 if body.settles:
                     step = self._at(entry)
                     step.source = "late"
-                    step.finish(entry, StepStatus.COMPLETED, body.output)
+                    step.finish(entry, COMPLETED, body.output)
                     self._finished(entry, step)
             case p.GateOpened():
                 self._gate_opened(entry, body)
@@ -204,25 +212,34 @@ class History:
         return self.steps[_number(entry) - 1]
 
     def _step(self, entry: Entry, name: str, kind: StepKind, ms: float = 0) -> Step:
-        number = _number(entry)
-        if number > len(self.steps):
-            self.steps.append(Step(number, name, kind, entry.at - timedelta(0, ms / 1000)))
-        return self.steps[number - 1]
+        number, steps = entry.step, self.steps
+        assert number is not None
+        if number > len(steps):
+            steps.append(Step(number, name, kind, entry.at, ms))
+        return steps[number - 1]
 
-    def _attempted(self, entry: Entry, body: p.StepCompleted | p.AttemptFailed) -> None:
+    def _attempted(self, entry: Entry, body: p.StepCompleted | p.AttemptFailed) -> Step:
         step = self._step(entry, body.name, body.type, body.ms)
-        step.attempted(entry, body)
+        step.attempts.append(_new(Attempt, (entry.seq, entry.at, body)))
+        step.preview = body.preview or step.preview
+        if body.arguments is not None:
+            step.arguments = body.arguments
         if body.asked:
             self.written.ask(entry, step, body.asked)
-        if isinstance(body, p.StepCompleted) and body.event:
+        return step
+
+    def _completed(self, entry: Entry, body: p.StepCompleted) -> None:
+        step = self._attempted(entry, body)
+        step.source, step.effect = body.source, body.effect or step.effect
+        step.finish(entry, COMPLETED, body.output)
+        if body.event:
             self.unconsumed[body.name].popleft()
-        if step.finished:
-            self._finished(entry, step)
+        self._finished(entry, step)
 
     def _finished(self, entry: Entry, step: Step) -> None:
         self._by_end[entry.seq] = step
         # A step's writes count only once it has a result, which a review may give it later.
-        if step.status == StepStatus.COMPLETED and step.attempts and (writes := step.attempts[-1].body.writes):
+        if step.status is COMPLETED and step.attempts and (writes := step.attempts[-1].body.writes):
             author = f"step:{step.name}"
             self.written.write_facts(entry, writes, author=author, step=step.number, checkpoint=step.number)
 

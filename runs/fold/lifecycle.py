@@ -68,7 +68,7 @@ class Lifecycle:
 
     def after(self, entry: Entry, body: p.Payload) -> "Lifecycle":
         """The state that this entry leads to: the same object if it changes nothing."""
-        if type(body) is p.StepCompleted and not (self.rescues or body.labels or _labelled(body.writes)):
+        if type(body) is p.StepCompleted and not (self.rescues or body.labels or (body.writes and _labelled(body))):
             return self  # as for most entries of a long run
         changes = self._changes(entry, body) | self._marks(body)
         if not changes:
@@ -85,7 +85,7 @@ class Lifecycle:
         """Labels only ever add up: no rewind can make a run forget what it has seen."""
         labels, masked = getattr(body, "labels", ()), getattr(body, "masked", False)
         if isinstance(body, p.Attempted):
-            masked = _labelled(body.writes)
+            masked = _labelled(body)
         elif isinstance(body, p.Started) and body.origin:
             labels, masked = body.origin["labels"], body.origin["masked"]
         if (masked and not self.masked) or (labels and not set(labels) <= set(self.labels)):
@@ -128,8 +128,11 @@ _LET_GO: dict[str, Any] = {"worker": "", "claim": ""}
 _AT_REST = _LET_GO | {"wait": None, "pause": None, "abort": None, "undoing": False, "rescues": 0}
 
 
-def _labelled(writes: list[p.Write]) -> bool:
-    return bool(writes and [write for write in writes if "labels" in write])
+def _labelled(body: p.Attempted) -> bool:
+    for write in body.writes:  # noqa: SIM110 - `any` takes three times as long, for each entry of a fold
+        if "labels" in write:
+            return True
+    return False
 
 
 def _ends(wait: Wait, body: p.Payload) -> bool:

@@ -1,13 +1,13 @@
 """Memory: what a run knows at a checkpoint, and who wrote each part of it."""
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from holdshort.runs import payloads as p
 from holdshort.runs.entries import Entry
-from holdshort.runs.fold.steps import Step
+from holdshort.runs.fold.steps import COMPLETED, Step
 from holdshort.runs.refusals import Invalid
 from holdshort.runs.values import Json, encode
 from holdshort.runs.vocabulary import SYSTEM, MemoryKind, StepKind, StepStatus
@@ -15,9 +15,7 @@ from holdshort.runs.vocabulary import SYSTEM, MemoryKind, StepKind, StepStatus
 MAX_KEY_LENGTH = 200
 _RESERVED = tuple(f"{kind}:" for kind in MemoryKind if kind != MemoryKind.FACT)
 _OBSERVED = (StepKind.STEP, StepKind.ACTION, StepKind.EVENT, StepKind.QUESTION, StepKind.GATHER)
-# Looking an enum's member up takes as long as the rest of the work on a step.
 _FACT, _OBSERVATION, _EPISODE = MemoryKind.FACT, MemoryKind.OBSERVATION, MemoryKind.EPISODE
-_COMPLETED = StepStatus.COMPLETED
 
 
 def check_key(key: object, *, field: str) -> None:
@@ -118,12 +116,21 @@ class Written:
 
 def observation(step: Step) -> Memory | None:
     """What a step returned."""
-    return _Derived(step, _OBSERVATION) if step.status == _COMPLETED and step.kind in _OBSERVED else None
+    return _Derived(step, _OBSERVATION) if step.status is COMPLETED and step.kind in _OBSERVED else None
 
 
 def episode(step: Step) -> Memory | None:
     """What a step did, in a sentence."""
     return _Derived(step, _EPISODE) if step.end is not None and step.kind in _OBSERVED else None
+
+
+def derived(steps: Iterable[Step]) -> Iterator[Memory]:
+    """The observations and episodes of these steps."""
+    for step in steps:
+        if step.end is not None and step.kind in _OBSERVED:
+            if step.status is COMPLETED:
+                yield _Derived(step, _OBSERVATION)
+            yield _Derived(step, _EPISODE)
 
 
 class _Derived(Memory):

@@ -9,6 +9,8 @@ from holdshort.runs.entries import Entry
 from holdshort.runs.values import Json, plain, same
 from holdshort.runs.vocabulary import GateKind, GateStatus, StepKind, StepStatus, Verdict
 
+COMPLETED = StepStatus.COMPLETED  # looking an enum's member up takes as long as much of the work on a step
+
 
 class Attempt(NamedTuple):
     seq: int
@@ -46,7 +48,8 @@ class Step:
     number: int
     name: str
     kind: StepKind
-    started_at: datetime
+    first_at: datetime  # of its first entry
+    first_ms: float = 0  # how long it had worked by then
     status: StepStatus = StepStatus.RUNNING
     ended_at: datetime | None = None
     end: p.Mark | None = None
@@ -68,6 +71,10 @@ class Step:
     repeatable: bool = False  # its last call was an idempotent one
     doubt: p.Error | None = None
     waived: tuple[str, ...] = ()
+
+    @property
+    def started_at(self) -> datetime:
+        return self.first_at - timedelta(milliseconds=self.first_ms)
 
     @property
     def finished(self) -> bool:
@@ -113,18 +120,10 @@ class Step:
         self.status, self.output, self.ended_at = status, output, entry.at
         self.end = (entry.run, entry.seq, entry.hash)
         self.gate, self.calling = None, False
-        if status == StepStatus.COMPLETED:
+        if status is COMPLETED:
             self.error = self.doubt = None
 
-    def attempted(self, entry: Entry, body: p.StepCompleted | p.AttemptFailed) -> None:
-        self.attempts.append(Attempt(entry.seq, entry.at, body))
-        self.preview = body.preview or self.preview
-        if body.arguments is not None:
-            self.arguments = body.arguments
-        if isinstance(body, p.StepCompleted):
-            self.source, self.effect = body.source, body.effect or self.effect
-            self.finish(entry, StepStatus.COMPLETED, body.output)
-            return
+    def failed(self, entry: Entry, body: p.AttemptFailed) -> None:
         self.error, self.calling, self.status = body.error, False, StepStatus.WAITING
         self.until = datetime.fromisoformat(body.retry_at) if body.retry_at else None
         if body.possibly_done:
@@ -151,4 +150,4 @@ class Step:
             elif gate.opened.type == GateKind.DRIFT:
                 self.waived += (gate.opened.context["guard"],)
             elif gate.opened.type == GateKind.REVIEW:
-                self.finish(entry, StepStatus.COMPLETED, self.attempts[-1].body.output)
+                self.finish(entry, COMPLETED, self.attempts[-1].body.output)

@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 from django.db import transaction
 
-from holdshort.runs import catalogue, database, journal
+from holdshort.runs import catalogue, database, journal, statements
 from holdshort.runs import payloads as p
 from holdshort.runs.clock import clock
 from holdshort.runs.entries import chain, write
@@ -47,10 +47,10 @@ def start_as(started: p.Started, *, actor: str, id: str | None) -> tuple[Run, bo
     with database.atomic():
         if id is not None:
             database.serialize(f"start {id}")
-            if existing := Run.objects.filter(id=id).first():
+            if existing := statements.get(Run, id):
                 _require_same(existing, started)
                 return existing, False
-            if Pruned.objects.filter(id=id).exists():
+            if statements.get(Pruned, id):
                 raise Conflict(f"Run {id} has finished and was pruned. Choose another id.", state="pruned")
         run = Run(id=run_id, root=run_id, route=started.workflow, started_by=actor)
         run.kind = "outside" if started.outside else run.kind
@@ -69,8 +69,8 @@ def create(new: Sequence[tuple[Run, p.Started]], *, actor: str) -> None:
         run.summary, run.lifecycle = MASK if life.masked else _summary(started.input), asdict(life)
         for column, value in journal.standing(life).items():
             setattr(run, column, value)
-    Run.objects.bulk_create([run for run, _ in new], batch_size=500)
-    JournalEntry.objects.bulk_create(entries, batch_size=500)
+    statements.insert([run for run, _ in new])
+    statements.insert(entries)
 
     def announce() -> None:
         for run, _ in new:

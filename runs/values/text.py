@@ -1,11 +1,12 @@
 """Text that both databases accept, whatever it was made from."""
 
 import json
+from collections.abc import Callable
+from functools import cache
 
 from holdshort.runs.values.tags import Json
 
 _write = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
-_read = json.JSONDecoder().raw_decode
 
 
 def dumps(value: Json) -> str:
@@ -15,7 +16,18 @@ def dumps(value: Json) -> str:
 
 def loads(text: str) -> Json:
     """The reverse of `dumps`. JSON from outside goes through `read_json` instead."""
-    return _read(text)[0]
+    try:
+        return _reader()(text, cache_strings="keys")
+    except (ValueError, TypeError):  # it takes no lone surrogate, and nothing nested 200 deep
+        return json.loads(text)
+
+
+@cache
+def _reader() -> Callable[..., Json]:
+    """Twice as fast as the standard one, and a replay does little else. Defining a workflow must not import it."""
+    from pydantic_core import from_json
+
+    return from_json
 
 
 def printable(text: str, limit: int | None = None) -> str:

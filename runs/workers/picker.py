@@ -23,6 +23,7 @@ class Picker:
     def __init__(self, worker: Worker, *, after: timedelta = timedelta()) -> None:
         self._worker, self._after = worker, after
         self._picked: set[str] = set()
+        self._seen: list[str] = []
         self._todo: queue.Queue[str] = queue.Queue()
         for _ in range(worker.concurrency):
             # Unlike those of an executor, these threads don't keep a stopping process alive.
@@ -37,7 +38,11 @@ class Picker:
         due = worker.queued().exclude(id__in=picked)
         if self._after:
             due = due.filter(queued_at__lte=clock.now() - self._after)
-        for run_id in due.values_list("id", flat=True)[:free]:
+        first = list(due.values_list("id", flat=True)[:free])
+        if tasks.silence() < self._after.total_seconds():
+            # The broker is working through a backlog, so only those that it has passed over since the last look.
+            first, self._seen = [run_id for run_id in first if run_id in self._seen], first
+        for run_id in first:
             self._picked.add(run_id)
             self._todo.put(run_id)
         return False

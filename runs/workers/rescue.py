@@ -73,5 +73,5 @@ def start_sweeping() -> list[sweeper.Loop]:
     rescuer = Rescuer()
     return [
         sweeper.Loop("rescuer", [rescuer], on_outage=rescuer.after_outage).start(),
-        sweeper.Loop("sweeper", sweeper.jobs).start(),
+        sweeper.Loop("sweeper", sweeper.jobs, thrifty=True).start(),
     ]

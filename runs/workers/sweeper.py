@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterable
 from datetime import datetime
 
@@ -13,6 +14,7 @@ Job = Callable[[], bool]
 """Does a bounded piece of work, and says whether there may be more."""
 
 INTERVAL = 0.25
+_SHARE = 0.05  # of a busy process's time that a job may spend looking for work
 
 jobs: list[Job] = []
 
@@ -41,8 +43,11 @@ class Loop:
         *,
         interval: float = INTERVAL,
         on_outage: Callable[[], None] = lambda: None,
+        thrifty: bool = False,
     ) -> None:
+        """If `thrifty`, a job that was slow to find nothing more sits out rounds, for up to a second."""
         self._jobs, self._interval, self._on_outage = list(jobs), interval, on_outage
+        self._thrifty, self._rests_until = thrifty, dict[Job, float]()
         self._nudged, self._stopped, self._down = threading.Event(), False, False
         self._thread = threading.Thread(target=self._run, name=f"holdshort-{name}", daemon=True)
 
@@ -66,8 +71,13 @@ class Loop:
         database.disconnect()
 
     def _do(self, job: Job) -> bool:
+        began = time.monotonic()
+        if began < self._rests_until.get(job, began):
+            return False
         try:
             more, self._down = job(), False
+            if self._thrifty and not more:
+                self._rests_until[job] = began + min((time.monotonic() - began) / _SHARE, 1)
             return more
         except database.UNAVAILABLE as error:
             if not self._down:

@@ -1,9 +1,10 @@
 """The one Celery task. Its message says only that a run may be worth a look."""
 
+import time
 from collections.abc import Callable
 
 import redis
-from celery import Celery
+from celery import Celery, Task
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
@@ -21,17 +22,32 @@ app.conf.update(
     broker_connection_max_retries=None,
     broker_channel_error_retry=True,
     broker_connection_timeout=2,
-    broker_transport_options={"socket_timeout": 2, "socket_connect_timeout": 2, "priority_steps": [0, 5]},
+    broker_transport_options={
+        "socket_timeout": 2,
+        "socket_connect_timeout": 2,
+        "priority_steps": [0, 5],
+        "ack_emulation": False,  # two more round trips a message, to keep what the database keeps anyway
+    },
 )
 
 handlers: list[Callable[[str], None]] = []
 """This process's worker, once it has one."""
 
+_delivered_at = float("-inf")
+
 
 # Bound now: threads that meet a lazy task together can find it half made.
-@app.task(name="holdshort.advance", lazy=False, shared=False)
-def advance(run_id: str) -> None:
+@app.task(name="holdshort.advance", bind=True, lazy=False, shared=False)
+def advance(task: "Task[[str], None]", run_id: str) -> None:
+    global _delivered_at
+    if not task.request.is_eager:
+        _delivered_at = time.monotonic()
     handlers[-1](run_id)
+
+
+def silence() -> float:
+    """The seconds since the broker last delivered a wake-up to this process."""
+    return time.monotonic() - _delivered_at
 
 
 def queue_of(workflow: str) -> str:
