@@ -1,96 +1,149 @@
-"""The console's pages over a large database: 100,000 runs, 2,000,000 entries and 10,000 open gates."""
+"""The console's pages over a large database: 100,000 runs, 2,000,000 entries, 10,000 open gates and 13,000 alerts."""
 
+import html
+import re
 import sys
 import time
 from collections.abc import Iterator
-from statistics import quantiles
+from statistics import median, quantiles
 
+import httpx
 import psycopg
 
+from benchmarks import crowd
 from benchmarks.figures import Figure, show
-from benchmarks.systems.holdshort_cluster import Cluster, running
+from benchmarks.systems.holdshort_cluster import Cluster
+from tests.support.deployment import Deployment
 from tests.support.waiting import until
 
-FINISHED, PARKED, LONG = 90_000, 10_000, 20_000
 LOOKS = 40
+NEXT = " (next page)"
+ORDER = crowd.FIRST_ORDER + crowd.FAILED + 1234  # of one run that ended three months ago
+SEARCHES = {"nothing": "nowhere", "one run": str(ORDER), "most": "order", "only old runs": "warranty"}
+_AUDIT_FILTERS = [
+    *("actor=operator", "actor=nobody", "actor=worker:none", "kind=failed", "kind=rewound"),
+    *("action=refund", "action=nothing", "verdict=approve", "verdict=skip", "run=finished", "run=long"),
+    *("since=1+hour+ago", "until=80+days+ago", "since=60+days+ago&until=59+days+ago", "since=2099-01-01"),
+    *(f"q={query}" for query in SEARCHES.values()),
+    f"q={ORDER}&actor=operator&action=refund&verdict=approve&since=100+days+ago",
+]
+_POLICY = {"about": "action", "effect": "hold", "match.action": "refund"}
+_REVIEW = {"about": "review", "effect": "hold", "match.confidence_below": "0.95"}
 
-_COPIES = {
-    "runs_run": ("id", {"id": "{id}", "root": "{id}", "created_at": "{when}", "since": "{when}"}),
-    "runs_entry": ("run", {"id": None, "run": "{id}", "at": "{when}"}),
-    "approvals_gate": ("run_id", {"id": "{id}", "run_id": "{id}", "opened_at": "{when}", "urgency": "{when}"}),
+Forms = dict[str, tuple[str, dict[str, str]]]
+FORMS: Forms = {
+    "preview of a policy on actions": ("/policies/preview/", _POLICY),
+    "preview of a policy on confidence": ("/policies/preview/", _REVIEW),
+    **{
+        f"preview of an alert rule, {condition}": ("/alerts/rules/preview/", {"condition": condition, "after": "1 min"})
+        for condition in ("paused", "gate_open", "running", "queued", "failed", "no_worker")
+    },
+    "plan of a retry": ("/runs/failed/retry/plan/", {"step": "1"}),
 }
 
 
-def measure(cluster: Cluster) -> Iterator[Figure]:
+def addresses(gate: str, settled: str) -> list[str]:
+    def searched(*lists: str) -> list[str]:
+        return [f"{start}q={query}" for start in lists for query in SEARCHES.values()]
+
+    lists = ["/gates/", "/gates/?tab=all", "/gates/?tab=settled", "/runs/", "/runs/?status=failed", "/runs/?q=order"]
+    lists += ["/audit/", "/audit/?all=1", "/audit/?all=1&q=order", "/alerts/"]
+    return [
+        *("/", *lists, *(f"{each}{NEXT}" for each in lists)),
+        *("/gates/?kind=action", "/gates/?kind=question", "/gates/?tab=settled&kind=question"),
+        *(f"/gates/{gate}/", f"/gates/{settled}/", f"/gates/{gate}/whole/", f"/selected/gates/?id={gate}"),
+        *("/runs/?status=waiting", "/runs/?status=paused", "/runs/?workflow=claim", "/runs/?parent=long", "/start/"),
+        *searched("/search/?", "/runs/?", "/gates/?", "/gates/?tab=settled&"),
+        *("/search/?q=harbour", "/search/?q=kettle", "/search/?q=zq"),
+        *(f"/audit/?{scope}{each}" for each in _AUDIT_FILTERS for scope in ("", "all=1&")),
+        *("/runs/finished/", "/runs/finished/?step=11", "/runs/finished/whole/", "/runs/finished/memory/"),
+        *("/runs/failed/retry/", "/runs/finished/rollback/?step=1"),
+        *("/runs/long/", "/runs/long/?from=1", "/runs/long/?step=10000", "/runs/long/whole/?step=10000"),
+        *(f"/runs/long/memory/{query}" for query in ("", "?at=10000", "?since=10000", "?q=fact+7", "10000.0/")),
+        *("/runs/long/retry/?step=10000", "/runs/long/rollback/?step=10000"),
+        *("/alerts/?status=acknowledged", "/alerts/?status=resolved", "/alerts/?rule=Failed+runs"),
+        *("/alerts/rules/new/", "/alerts/rules/1/", "/policies/", "/policies/new/", "/policies/1/"),
+        *("/workers/", "/maintenance/", "/settings/user/?name=ada", "/settings/channels/new/"),
+        *(f"/settings/{each}/" for each in ("users", "groups", "tokens", "password", "channels")),
+    ]
+
+
+def measure(deployment: Deployment) -> Iterator[Figure]:
+    cluster = Cluster(deployment)
+    from holdshort.approvals.access.models import Role, User
+    from holdshort.approvals.alerts.models import Alert
     from holdshort.approvals.audit import watching
     from holdshort.approvals.gates.models import Gate
+    from holdshort.approvals.policies import store
+    from holdshort.runs.finding import indexing
     from holdshort.runs.models import JournalEntry, Run
 
     browser = cluster.sign_in("ada")
-    until(watching.latest)  # the server's first verification: the copies made below have no sound chains
-    cluster.worker(4)
-    for id, steps in (("finished", 12), ("parked", 12)):
-        cluster.start("gated", id, steps=steps)
-    cluster.start("remembering", "long", steps=LONG)
-    until(lambda: cluster.parked() == 2, timeout=60)
-    cluster.decide("finished")
-    until(lambda: cluster.unfinished() == 1, timeout=600)
-    multiply(cluster, "finished", FINISHED)
-    multiply(cluster, "parked", PARKED)
-    for table in (Run, JournalEntry):
+    User.objects.filter(name="ada").update(role=Role.ADMIN)
+    store.add(User.objects.get(name="ada"), {"name": "refunds", "match": {"action": "refund"}, "effect": "hold"})
+    until(watching.latest)  # the server's first verification: the copies that follow have no sound chains
+    deployment.server.terminate()
+    crowd.fill(cluster)
+
+    def serve() -> None:
+        deployment.serve(env={"HOLDSHORT_SEAL_SECONDS": 3600})
+
+    serve()
+    began = time.perf_counter()
+    until(lambda: indexing.last_entry() - indexing.reach() < indexing.ENTRIES, timeout=1800)
+    yield Figure("for a server to index all of it for searches", time.perf_counter() - began, "s")
+    until(lambda: Alert.objects.count() >= crowd.FAILED + crowd.PARKED, timeout=300)
+    with psycopg.connect(cluster.database_url, autocommit=True) as connection:
+        connection.execute("VACUUM ANALYZE")  # as autovacuum would have, over the months
+    for table in (Run, JournalEntry, Gate, Alert):
         yield Figure(f"rows of {table.__name__}", table.objects.count(), "")
 
-    gate = Gate.objects.get(run="parked").id
-    pages = [
-        "/",
-        "/gates/",
-        "/gates/?tab=all",
-        "/gates/?tab=settled",
-        f"/gates/{gate}/",
-        "/runs/",
-        "/runs/?status=waiting",
-    ]
-    pages += [
-        "/runs/?q=parked-9999",
-        "/runs/finished/",
-        "/runs/long/",
-        "/runs/long/?step=10000",
-        "/runs/finished/memory/",
-    ]
-    pages += ["/audit/", "/audit/?all=1", "/audit/?run=finished&all=1", "/audit/?verdict=approve", "/audit/?q=nowhere"]
-    pages += ["/alerts/", "/policies/", "/workers/", "/settings/users/", "/search/?q=nowhere"]
-    for page in pages:
-        times = []
-        for _ in range(LOOKS):
-            began = time.perf_counter()
-            answer = browser.get(page).raise_for_status()
-            times.append((time.perf_counter() - began) * 1000)
-        yield Figure(f"{page.replace(gate, 'ID')}, 95th percentile", quantiles(times, n=20)[-1], "ms", at_most=100)
-        if page == "/runs/long/":
-            yield Figure(f"its first opening, {LONG:,} steps", times[0], "ms")
-            yield Figure("its size", len(answer.content) / 1000, "KB", at_most=500)
+    deployment.server.terminate()
+    serve()
+    cluster.worker(4)
+    yield from first_openings(browser)
+    yield from every_page(browser, *(Gate.objects.get(run=run).id for run in ("parked", "finished")))
 
 
-def multiply(cluster: Cluster, run: str, count: int) -> None:
-    """Copy one real run's rows, spread over the last 50 minutes if it is parked, and else over 90 days."""
-    span = "50 minutes" if run == "parked" else "90 days"
-    made = {"id": f"'{run}-' || n", "when": f"now() - interval '{span}' * (1 - n::float / {count})"}
-    with psycopg.connect(cluster.database_url, autocommit=True) as connection:
-        for table, (key, changed) in _COPIES.items():
-            columns = [column.name for column in connection.execute(f"SELECT * FROM {table} LIMIT 0").description or ()]
-            values = {name: changed.get(name, f'"{name}"') for name in columns}
-            if table == "approvals_gate" and run != "parked":
-                values["settled_at"] = "{when}"
-            names = ", ".join(f'"{name}"' for name, value in values.items() if value)
-            picked = ", ".join(value.format(**made) for value in values.values() if value)
-            connection.execute(
-                f"INSERT INTO {table} ({names}) SELECT {picked} FROM generate_series(1, {count - 1}) n, {table} "
-                f"WHERE {key} = '{run}'"
-            )
-        connection.execute("VACUUM ANALYZE")
+def first_openings(browser: httpx.Client) -> Iterator[Figure]:
+    """In a server that has shown no run yet."""
+    for run, what in (
+        ("failed", "any run, which loads the templates"),
+        ("finished", "a run of 12 steps"),
+    ):
+        yield Figure(f"first opening of {what}", _timed(browser, f"/runs/{run}/"), "ms")
+    yield Figure(f"first opening of a run of {crowd.LONG:,} steps", _timed(browser, "/runs/long/"), "ms", at_most=100)
+    yield Figure("its size", len(browser.get("/runs/long/").content) / 1000, "KB", at_most=500)
+    yield Figure("first opening of its memory, which folds it whole", _timed(browser, "/runs/long/memory/"), "ms")
+
+
+def every_page(browser: httpx.Client, gate: str, settled: str) -> Iterator[Figure]:
+    asked = {page: (_followed(browser, page), None) for page in addresses(gate, settled)} | FORMS
+    highs = []
+    for name, (address, fields) in asked.items():
+        highs.append(quantiles([_timed(browser, address, fields) for _ in range(LOOKS)], n=20)[-1])
+        yield Figure(f"p95 {name.replace(gate, 'OPEN').replace(settled, 'SETTLED')}"[:61], highs[-1], "ms", at_most=100)
+    yield Figure(f"p95 of the median page, of {len(highs)}", median(highs), "ms")
+    yield Figure("p95 of the slowest page", max(highs), "ms", at_most=100)
+
+
+def _followed(browser: httpx.Client, page: str) -> str:
+    if not page.endswith(NEXT):
+        return page
+    first = page.removesuffix(NEXT)
+    link = re.search(r'rel="next" href="([^"]+)"', browser.get(first).text)
+    assert link, f"{first} has no next page"
+    return first.partition("?")[0] + html.unescape(link[1])
+
+
+def _timed(browser: httpx.Client, address: str, fields: dict[str, str] | None = None) -> float:
+    token = {"csrfmiddlewaretoken": browser.cookies["holdshort_csrf"]}
+    began = time.perf_counter()
+    (browser.get(address) if fields is None else browser.post(address, data=fields | token)).raise_for_status()
+    return (time.perf_counter() - began) * 1000
 
 
 if __name__ == "__main__":
-    with running() as cluster:
-        status = show("pages", measure(cluster))
+    with crowd.deployed() as deployment:
+        status = show("pages", measure(deployment))
     sys.exit(status)

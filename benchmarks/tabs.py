@@ -1,4 +1,7 @@
-"""From a decision until it is on the screens of 200 tabs, which twenty operators have open."""
+"""From a decision until its outcome has reached 200 tabs, which twenty operators have open.
+
+Every list is a full page, and most operators have gates of their own, so that their inboxes differ.
+"""
 
 import asyncio
 import json
@@ -10,59 +13,85 @@ from websockets.asyncio.client import ClientConnection, connect
 
 from benchmarks.figures import Figure, show
 from benchmarks.systems.holdshort_cluster import Cluster, running
+from holdshort.console.live import patches
 from tests.support.waiting import until
 
-USERS, GATES, DECISIONS = 20, 60, 20
-WATCHING = ["/gates/", "/gates/", "/gates/?tab=all", "/", "/", "/runs/", "/audit/"]  # a decision changes each of these
-ELSEWHERE = 3  # more tabs of each user, on runs that it does not touch
+USERS, GATES, DECISIONS = 20, 50, 20
+WATCHING = ["/gates/", "/gates/", "/gates/?tab=all", "/", "/", "/runs/?status=waiting", "/audit/"]
+ELSEWHERE = 3  # more tabs of each user, on runs that the decisions do not touch
+QUIET = 0.5  # seconds without a change, before each decision
+
+
+class Tab:
+    """Keeps its regions as a browser does, and notes when each change came."""
+
+    def __init__(self, page: str, socket: ClientConnection) -> None:
+        self.page, self.regions, self.changed_at = page, dict[str, str](), time.monotonic()
+        self._changed = asyncio.Event()
+        self._listening = asyncio.create_task(self._listen(socket))
+
+    async def _listen(self, socket: ClientConnection) -> None:
+        async for message in socket:
+            for key, sent in json.loads(message).items():
+                if key.startswith("#"):
+                    self.regions[key] = patches.applied(self.regions.get(key, ""), sent)
+                    self.changed_at = time.monotonic()
+                    self._changed.set()
+
+    def shows_as_decided(self, run: str, gate: str) -> bool:
+        """The gate's row has left the lists and joined the trail, and its run's has left those that wait."""
+        link = f'href="/runs/{run}/' if self.page.startswith("/runs/") else f'href="/gates/{gate}/'
+        return any(link in html for html in self.regions.values()) == (self.page == "/audit/")
+
+    async def told(self, run: str, gate: str) -> float:
+        while not self.shows_as_decided(run, gate):
+            self._changed.clear()
+            await self._changed.wait()
+        return self.changed_at
 
 
 def measure(cluster: Cluster) -> list[Figure]:
-    cluster.worker(4)
-    for number in range(GATES):
+    from holdshort.approvals.gates import assigning
+    from holdshort.approvals.gates.models import Gate
+
+    def park(number: int) -> str:
         cluster.start("gated", f"run-{number}", steps=1)
-        until(lambda number=number: cluster.parked() > number)
+        return until(Gate.objects.filter(run=f"run-{number}").first).id
+
+    cluster.worker(4)
+    gates = [park(number) for number in range(GATES)]
     cookies = [cluster.sign_in(f"user{number}").cookies["holdshort_session"] for number in range(USERS)]
-    delays = asyncio.run(_watch(cluster, cookies))
-    tabs = USERS * (len(WATCHING) + ELSEWHERE)
-    return [
-        Figure(f"decision to screen with {tabs} tabs, median", median(delays), "ms"),
-        Figure("95th percentile", quantiles(delays, n=20)[-1], "ms", at_most=150),
-    ]
+    owners = [f"user{number}" for number in range(USERS) for _ in range(number % 4)]
+    for gate, owner in zip(gates[DECISIONS:], owners, strict=True):
+        assigning.assign(cluster.operator, gate, owner)
 
-
-async def _watch(cluster: Cluster, cookies: list[str]) -> list[float]:
-    async def open_tab(cookie: str, page: str) -> ClientConnection:
+    async def open_tab(cookie: str, page: str) -> Tab:
         headers = {"Cookie": f"holdshort_session={cookie}"}
         address = f"{cluster.url.replace('http', 'ws')}/live/"
-        tab = await connect(address, origin=cluster.url, additional_headers=headers, proxy=None, max_queue=None)  # type: ignore[arg-type]
-        await tab.send(page)
-        return tab
+        socket = await connect(address, origin=cluster.url, additional_headers=headers, proxy=None)  # type: ignore[arg-type]
+        await socket.send(page)
+        return Tab(page, socket)
 
-    async def drain(tab: ClientConnection) -> set[str]:
-        """The regions that it has been sent."""
-        regions: set[str] = set()
-        while True:
-            try:
-                regions |= {key for key in json.loads(await asyncio.wait_for(tab.recv(), 1.5)) if key.startswith("#")}
-            except TimeoutError:
-                return regions
+    async def watch() -> list[float]:
+        watching = [await open_tab(cookie, page) for cookie in cookies for page in WATCHING]
+        others = [await open_tab(each, f"/runs/run-{GATES - 1 - n}/") for each in cookies for n in range(ELSEWHERE)]
+        tabs, delays = [*watching, *others], list[float]()
+        for number, gate in enumerate(gates[:DECISIONS]):
+            while not all(tab.regions and time.monotonic() - tab.changed_at > QUIET for tab in tabs):
+                await asyncio.sleep(0.1)
+            run = f"run-{number}"
+            assert not any(tab.shows_as_decided(run, gate) for tab in watching)
+            waiting = asyncio.gather(*(tab.told(run, gate) for tab in watching))
+            began = await asyncio.to_thread(cluster.decide, run)
+            delays += [(at - began) * 1000 for at in await asyncio.wait_for(waiting, 60)]
+            await asyncio.to_thread(park, GATES + number)
+        return delays
 
-    async def updated(tab: ClientConnection) -> float:
-        while not any(key.startswith("#") and key not in frame for key in json.loads(await tab.recv())):
-            pass
-        return time.monotonic()
-
-    frame = await drain(await open_tab(cookies[0], "/nowhere/"))  # what every page has, which doesn't count
-    watching = [await open_tab(cookie, page) for cookie in cookies for page in WATCHING]
-    others = [await open_tab(cookie, f"/runs/run-{GATES - 1 - n}/") for cookie in cookies for n in range(ELSEWHERE)]
-    delays: list[float] = []
-    for number in range(DECISIONS):
-        await asyncio.gather(*map(drain, [*watching, *others]))
-        waiting = asyncio.gather(*map(updated, watching))
-        began = await asyncio.to_thread(cluster.decide, f"run-{number}")
-        delays += [(at - began) * 1000 for at in await asyncio.wait_for(waiting, 60)]
-    return delays
+    delays = asyncio.run(watch())
+    return [
+        Figure(f"decision to tab, with {USERS * (len(WATCHING) + ELSEWHERE)} tabs, median", median(delays), "ms"),
+        Figure("95th percentile", quantiles(delays, n=20)[-1], "ms", at_most=150),
+    ]
 
 
 if __name__ == "__main__":

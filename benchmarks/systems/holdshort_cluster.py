@@ -77,7 +77,7 @@ class Cluster:
         from holdshort.approvals.gates.models import Gate
         from holdshort.runs.vocabulary import Verdict
 
-        gate, began = Gate.objects.get(run=id), time.monotonic()
+        gate, began = Gate.objects.get(run=id, status="open"), time.monotonic()
         deciding.decide(self.operator, gate.id, deciding.Choice(verdict=Verdict.APPROVE))
         return began
 

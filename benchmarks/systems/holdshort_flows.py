@@ -51,3 +51,19 @@ def stuck() -> None:
 def remembering(steps: int) -> None:
     for number in range(steps):
         note(number)
+
+
+@hs.action(undo=lambda result, number: None)
+def send(number: int) -> int:
+    return number
+
+
+@hs.workflow
+def gates(count: int) -> None:
+    for _ in range(count):
+        act()
+
+
+@hs.workflow
+def fan_out(children: int, at_once: int | None = None) -> None:
+    hs.map(send, range(children), concurrency=at_once)

@@ -90,7 +90,8 @@ def work(address: str, threads: int, lease: float | None, lean: bool) -> None:
             workflows=[Chain, Gated, Stuck],
             activities=[step, hang],
             workflow_runner=UnsandboxedWorkflowRunner(),  # the sandbox imports the module anew for each run
-            max_cached_workflows=0 if lean else 1000,  # a cached run wakes without replay, and holds memory
+            # A cached run wakes without replay, and holds memory. With no cache, local activities never finish.
+            max_cached_workflows=threads if lean else 1000,
             max_concurrent_workflow_tasks=max(threads, 2),  # with a cache it refuses fewer
             max_concurrent_local_activities=threads,
             max_concurrent_activities=threads,
