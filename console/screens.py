@@ -1,6 +1,6 @@
 """The two kinds of view: a `page`, which changes nothing and stays live, and a `form`, which does one thing."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
 from enum import StrEnum
@@ -27,6 +27,7 @@ from holdshort.runs.refusals import Invalid, Refusal
 from holdshort.runs.values import printable
 
 E = TypeVar("E", bound=StrEnum)
+T = TypeVar("T")
 
 
 class Request(HttpRequest):
@@ -34,6 +35,7 @@ class Request(HttpRequest):
 
     user: User
     live: bool = False  # made by a tab's socket: it has no session, and only live regions are kept
+    round: dict[Hashable, Any]  # if live: what the views of this round of updates have found out
 
 
 @dataclass
@@ -43,6 +45,7 @@ class Screen:
     watches: Collection[str] | None = None  # the journals whose changes alter it; None for any
     personal: bool = True  # False if it is the same for all users of a role, who then share one rendering
     status: int = 200
+    likeness: Hashable = None  # of a personal one: users of a role for whom this is equal share one rendering too
 
 
 View = Callable[..., Screen | HttpResponse]
@@ -64,6 +67,16 @@ def page(right: Right = Right.READ) -> Callable[[View], Served]:
 def form(right: Right = Right.READ) -> Callable[[View], Served]:
     """A refusal that the view raises is shown in the form that was sent, beside the field that it names."""
     return lambda view: _guarded(view, right, ("POST",))
+
+
+def once(request: Request, name: Hashable, read: Callable[[], T]) -> T:
+    """What is the same for every user, and so is read once in a round of live updates. Don't change it."""
+    if not request.live:
+        return read()
+    if name not in request.round:
+        request.round[name] = read()
+    found: T = request.round[name]
+    return found
 
 
 def done(request: HttpRequest, url: str, message: str = "") -> HttpResponse:

@@ -14,6 +14,7 @@ from holdshort.console.pages import (
     search,
     signing,
     single_sign_on,
+    together,
     workers,
 )
 
@@ -49,8 +50,8 @@ urlpatterns = [
     # Users choose the ids of runs and gates, so nothing else may stand where an id does.
     path("start/", runs.new),
     path("start/run/", runs.start),
-    path("selected/gates/", inbox.together),
-    path("selected/gates/decision/", inbox.decide_together),
+    path("selected/gates/", together.show),
+    path("selected/gates/decision/", together.decide),
     path("selected/gates/assignee/", inbox.hand_over),
     path("selected/runs/<operation>/", operations.operate),
     path("audit/", audit.show),

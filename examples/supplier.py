@@ -1,7 +1,7 @@
 """The restock example's supplier, played by a folder.
 
 Write a price into `supplier/ITEM.price` to change it. While `supplier/ITEM.silent` exists, orders for that item are
-taken but never confirmed.
+taken but never confirmed. While `supplier/NUMBER.shipped` exists, that order cannot be cancelled.
 """
 
 import secrets
@@ -41,7 +41,13 @@ def order(item: Item, quantity: int, unit_price: Decimal) -> str:
     return number
 
 
+def ship(number: str) -> None:
+    (folder("supplier") / f"{number}.shipped").touch()
+
+
 def cancel(number: str) -> None:
+    if any(file.stem == number for file in folder("supplier").glob("*.shipped")):
+        raise ValueError(f"{number} has been shipped. Call the supplier to return it.")
     for file in folder("supplier").glob("*.order"):
         if file.stem == number:
             file.unlink()

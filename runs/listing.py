@@ -7,11 +7,14 @@ from django.db.models import Q, QuerySet
 
 from holdshort.runs import payloads as p
 from holdshort.runs.entries import Entry
+from holdshort.runs.finding import rows
+from holdshort.runs.finding.sources import Source, words
 from holdshort.runs.models import JournalEntry, Run
 from holdshort.runs.values import Json, plain, printable
 from holdshort.runs.vocabulary import Status
 
 NEWEST_FIRST = ("-created_at", "-id")
+SEARCHED = Source(Run, run="id", at="created_at", texts=("id", "workflow", "summary", "error"))
 _CHUNK = 200
 
 
@@ -27,13 +30,16 @@ class Ends:
 def matching(
     runs: QuerySet[Run], *, status: Status | None = None, workflow: str = "", parent: str = "", query: str = ""
 ) -> QuerySet[Run]:
-    """Each word of `query` must occur in the run's id, workflow, input or error."""
     exact = {"status": status, "workflow": workflow, "parent": parent}
     runs = runs.filter(**{name: printable(value) for name, value in exact.items() if value})
-    for word in printable(query, 500).split()[:10]:
-        fields = ("id", "workflow", "summary", "error")
-        runs = runs.filter(Q(*((f"{name}__icontains", word) for name in fields), _connector=Q.OR))
-    return runs
+    return search(runs, query).rows
+
+
+def search(runs: QuerySet[Run], query: str) -> rows.Found[Run]:
+    """Each word of `query` must occur in the run's id, workflow, input or error."""
+    wanted = words(query)
+    each = (Q(*((f"{name}__icontains", word) for name in SEARCHED.texts), _connector=Q.OR) for word in wanted)
+    return rows.matching(runs, SEARCHED, wanted, Q(*each))
 
 
 def ends(runs: Sequence[Run]) -> dict[str, Ends]:

@@ -104,6 +104,46 @@ class Pruned(models.Model):
     id = models.TextField(primary_key=True)
 
 
+def _words() -> "models.TextField[str | None, str | None]":
+    return models.TextField(null=True)
+
+
+class Stretch(models.Model):
+    """What occurs in the entries whose ids are from `first` to `last`. Stretches follow each other with no gap.
+
+    Each text is the distinct words of some payloads, in capitals. A null one says nothing, so the entries are read.
+    """
+
+    last = models.BigIntegerField(primary_key=True)
+    first = models.BigIntegerField()
+    earliest = models.DateTimeField(null=True)  # null if it has no entries
+    latest = models.DateTimeField(null=True)
+    marks = _words()  # each actor, kind and verdict that occur together
+    everything = _words()
+    people = _words()  # of what users decided and changed
+    facts = _words()
+    stale = models.BooleanField(default=False)  # a run was pruned from it, and it is to be indexed again
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["last"], condition=Q(**{f"{name}__isnull": True}), name=f"stretch_without_{name}")
+            for name in ("marks", "everything", "people", "facts")
+        ] + [models.Index(fields=["last"], condition=Q(stale=True), name="stretch_stale")]
+
+
+class Wording(models.Model):
+    """What a search may find in one row of another table, in capitals, as of the latest stretch or later."""
+
+    source = models.TextField()  # that table
+    key = models.TextField()  # of the row
+    at = models.DateTimeField()  # when the row was made
+    text = models.TextField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["key", "source"], name="wording_once")]
+        indexes = [models.Index(fields=["source", "at"], name="wording_newest")]
+
+
 class EffectState(StrEnum):
     POSSIBLY_DONE = "possibly_done"
     NOT_DONE = "not_done"

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -26,12 +26,25 @@ class Page(Generic[T]):
 def page(rows: QuerySet[M], order: Sequence[str], *, cursor: str | None = None, limit: int = 50) -> Page[M]:
     """`order` is as for `order_by`, and ends in a unique field."""
     _require_limit(limit)
-    names = [name.lstrip("-") for name in order]
     if cursor:
-        rows = rows.filter(_beyond(order, _read(cursor, [rows.model._meta.get_field(name) for name in names])))
-    found = list(rows.order_by(*order)[: limit + 1])
-    more = len(found) > limit
-    return Page(found[:limit], _write([getattr(found[limit - 1], name) for name in names]) if more else None)
+        fields = [rows.model._meta.get_field(name.lstrip("-")) for name in order]
+        rows = rows.filter(_beyond(order, _read(cursor, fields)))
+    return cut(list(rows.order_by(*order)[: limit + 1]), order, limit=limit)
+
+
+def cut(found: list[M], order: Sequence[str], *, limit: int = 50) -> Page[M]:
+    """A page from the start of rows that are in this order already. A row beyond it shows that there is a next."""
+    if len(found) <= limit:
+        return Page(found, None)
+    return Page(found[:limit], _write([getattr(found[limit - 1], name.lstrip("-")) for name in order]))
+
+
+def fetched(
+    model: type[M], fetch: Callable[[int | None, int], list[M]], *, cursor: str | None = None, limit: int = 50
+) -> Page[M]:
+    """As `page` in the order `-id`. `fetch` gives so many rows from below an id, or from the newest."""
+    _require_limit(limit)
+    return cut(fetch(_read(cursor, [model._meta.pk])[0] if cursor else None, limit + 1), ("-id",), limit=limit)
 
 
 def part(items: Sequence[T], *, cursor: str | None = None, limit: int = 50) -> Page[T]:

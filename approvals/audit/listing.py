@@ -7,15 +7,15 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from holdshort.approvals.access import rights
 from holdshort.approvals.access.models import User
+from holdshort.runs import paging
+from holdshort.runs.finding import entries as finding
+from holdshort.runs.finding.sources import ROUTINE, words
 from holdshort.runs.models import JournalEntry, Run
 from holdshort.runs.payloads import Kind
 from holdshort.runs.values import dumps, printable
 from holdshort.runs.vocabulary import SYSTEM, Verdict
 
-NEWEST_FIRST = ("-id",)
-
 _CHARACTER = r'([^"\\]|\\.)'
-_ROUTINE = (Kind.STARTED, "signed_in", "signed_out")
 _ABOUT_ACTIONS = (Kind.ACTION_PROPOSED, Kind.ACTION_ALLOWED, Kind.ACTION_STARTED, Kind.GATE_OPENED, Kind.DECIDED)
 
 
@@ -32,6 +32,20 @@ class Filter:
     people: bool = False  # only what users decided and changed
 
 
+def page(user: User, wanted: Filter, *, cursor: str | None = None, limit: int = 50) -> paging.Page[JournalEntry]:
+    """Newest first."""
+    found = entries(user, wanted)
+    if wanted.run:  # one journal has an index of its own
+        return paging.page(found, ("-seq",), cursor=cursor, limit=limit)
+    within = _stretches(wanted)
+    return paging.fetched(
+        JournalEntry,
+        lambda before, count: finding.newest(found, within, limit=count, before=before),
+        cursor=cursor,
+        limit=limit,
+    )
+
+
 def entries(user: User, wanted: Filter) -> QuerySet[JournalEntry]:
     rights.require(user, rights.Right.READ)
     exact = {"run": wanted.run, "actor": wanted.actor, "kind": wanted.kind}
@@ -39,7 +53,7 @@ def entries(user: User, wanted: Filter) -> QuerySet[JournalEntry]:
     if wanted.people or wanted.verdict or (wanted.actor and not wanted.actor.startswith("worker:")):
         found = found.filter(~Q(actor__startswith="worker:"))  # as the index words it
     if wanted.people:
-        found = found.exclude(actor=SYSTEM).exclude(actor__contains=":").exclude(kind__in=_ROUTINE)
+        found = found.exclude(actor=SYSTEM).exclude(actor__contains=":").exclude(kind__in=ROUTINE)
     if wanted.action:
         found = found.filter(_says("name", wanted.action), kind__in=(*_ABOUT_ACTIONS, Kind.STEP_COMPLETED))
     if wanted.verdict:
@@ -48,12 +62,22 @@ def entries(user: User, wanted: Filter) -> QuerySet[JournalEntry]:
         found = found.filter(at__gte=wanted.since)
     if wanted.until:
         found = found.filter(at__lt=wanted.until)
-    for word in printable(wanted.query, 500).split()[:10]:
+    for word in words(wanted.query):
         # A search must not confirm a guess at a masked value, so in such a run it looks only at people's reasons.
         in_reason = Q(payload__iregex=_leading("reason", f'"{_CHARACTER}*{_literal(word)}')) & ~Q(actor__contains=":")
         unmasked = ~Exists(Run.objects.filter(id=OuterRef("run"), masked=True))
         found = found.filter(Q(unmasked) | in_reason, payload__icontains=dumps(word)[1:-1])
     return found
+
+
+def _stretches(wanted: Filter) -> Q:
+    kind = Kind.DECIDED if wanted.verdict else printable(wanted.kind)
+    within = finding.during(wanted.since, wanted.until)
+    within &= finding.marked(actor=printable(wanted.actor), kind=kind, verdict=wanted.verdict or "")
+    phrases = [*words(wanted.query), *([printable(wanted.action, 200)] if wanted.action else ())]
+    if wanted.people or phrases:
+        within &= finding.saying("people" if wanted.people else "everything", *phrases)
+    return within
 
 
 def _says(field: str, text: str) -> Q:

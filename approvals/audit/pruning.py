@@ -9,7 +9,9 @@ from holdshort.approvals.alerts.models import Alert
 from holdshort.approvals.audit import sealing, verifying, watching
 from holdshort.approvals.audit.models import SealedHead
 from holdshort.approvals.gates.models import Decision, Gate
+from holdshort.approvals.searching import SOURCES
 from holdshort.runs import database, journal
+from holdshort.runs.finding import indexing
 from holdshort.runs.models import Effect, JournalEntry, Pruned, Run
 from holdshort.runs.payloads import Mark
 from holdshort.runs.refusals import Conflict
@@ -82,6 +84,7 @@ def _trees(roots: list[str]) -> Iterator[Tree]:
 
 
 def _delete(runs: QuerySet[Run]) -> None:
+    indexing.forget(runs, SOURCES)
     ids = runs.values("id")
     for rows in (
         Decision.objects.filter(gate__run__in=ids),

@@ -1,16 +1,22 @@
 """Finding gates."""
 
-from django.db.models import Q, QuerySet
+from typing import NamedTuple
+
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 
 from holdshort.approvals.access.models import User
 from holdshort.approvals.gates.models import Gate
 from holdshort.runs.clock import clock
+from holdshort.runs.finding import rows
+from holdshort.runs.finding.sources import Source, words
+from holdshort.runs.models import Run
 from holdshort.runs.values import printable
 from holdshort.runs.vocabulary import GateKind, GateStatus
 
 MOST_URGENT_FIRST = ("urgency", "id")
 NEWEST_FIRST = ("-opened_at", "-id")
 LAST_SETTLED_FIRST = ("-settled_at", "-id")
+SEARCHED = Source(Gate, run="run_id", at="opened_at", texts=("action", "workflow", "run_id", "title"))
 
 
 def matching(
@@ -24,16 +30,41 @@ def matching(
     """Each word of `query` must occur in the gate's action, workflow, run id or unmasked title."""
     exact = {"status": status, "run": run, "kind": kind}
     gates = gates.filter(**{name: printable(value) for name, value in exact.items() if value})
-    for word in printable(query, 500).split()[:10]:
+    wanted, condition = words(query), Q()
+    unmasked = ~Exists(Run.objects.filter(id=OuterRef("run_id"), masked=True))
+    for word in wanted:
         in_names = Q(action__icontains=word) | Q(workflow__icontains=word) | Q(run__id__icontains=word)
-        gates = gates.filter(in_names | Q(title__icontains=word, run__masked=False))
-    return gates
+        condition &= in_names | Q(unmasked, title__icontains=word)
+    return rows.matching(gates, SEARCHED, wanted, condition).rows
 
 
 def mine(gates: QuerySet[Gate], user: User) -> QuerySet[Gate]:
     """Assigned to this user; or unassigned, and waiting for an approval that they can give."""
     wanted = Q(Q(wanted_from=""), *(Q(wanted_from__contains=f"|{group}|") for group in user.groups), _connector=Q.OR)
     return gates.filter(Q(assignee=user.name) | (Q(assignee="") & wanted & ~Q(not_from__contains=f"|{user.name}|")))
+
+
+class Audience(NamedTuple):
+    """What `mine` goes by, for telling many users' gates apart without a query for each."""
+
+    assignee: str
+    wanted_from: str
+    not_from: str
+
+    @classmethod
+    def of(cls, gate: Gate) -> "Audience":
+        return cls(gate.assignee, gate.wanted_from, gate.not_from)
+
+    def includes(self, user: User) -> bool:
+        if self.assignee:
+            return self.assignee == user.name
+        wanted = not self.wanted_from or any(f"|{group}|" in self.wanted_from for group in user.groups)
+        return wanted and f"|{user.name}|" not in self.not_from
+
+
+def by_audience(gates: QuerySet[Gate]) -> dict[Audience, int]:
+    counted = gates.order_by().values_list(*Audience._fields).annotate(count=Count("*"))
+    return {Audience(*audience): count for *audience, count in counted}
 
 
 def precedents(gate: Gate, limit: int = 5) -> list[Gate]:

@@ -15,6 +15,7 @@ from holdshort.approvals.policies.rules import Rule
 from holdshort.runs import payloads as p
 from holdshort.runs import titles
 from holdshort.runs.entries import Entry
+from holdshort.runs.finding import entries as finding
 from holdshort.runs.gatekeeper import Proposal
 from holdshort.runs.models import JournalEntry, Run
 from holdshort.runs.values import Json, plain
@@ -79,7 +80,8 @@ def _actions() -> Iterator[Past]:
             gate.run_id, titles.render(gate.template, gate.proposed), gate.opened_at, gate.proposal(gate.proposed)
         )
     by_policies = JournalEntry.objects.filter(~Q(actor__startswith="worker:"), kind=p.Kind.ACTION_ALLOWED)
-    allowed = [Entry._make(row) for row in by_policies.order_by("-id").values_list(*Entry._fields)[:LATEST]]
+    latest = finding.newest(by_policies, finding.marked(kind=p.Kind.ACTION_ALLOWED), limit=LATEST)
+    allowed = [Entry._make(getattr(row, name) for name in Entry._fields) for row in latest]
     # A proposal and its allowance are appended together.
     places = Q(*(Q(run=entry.run, seq=entry.seq - 1) for entry in allowed), Q(pk=0), _connector=Q.OR)
     proposals = {

@@ -10,7 +10,6 @@ from holdshort.approvals.audit import listing, watching
 from holdshort.console import downloads
 from holdshort.console.api import shapes
 from holdshort.console.api.routing import Flag, Limit, Listed, Request, Router, Sent, moment
-from holdshort.runs import paging
 from holdshort.runs.vocabulary import Verdict
 
 router = Router()
@@ -43,10 +42,7 @@ def list_audit(
         query=q,
         people=people,
     )
-    entries = listing.entries(request.auth, wanted)
-    return shapes.Entry.page(
-        Sight(request.auth), paging.page(entries, listing.NEWEST_FIRST, cursor=cursor, limit=limit)
-    )
+    return shapes.Entry.page(Sight(request.auth), listing.page(request.auth, wanted, cursor=cursor, limit=limit))
 
 
 class Export(Sent):

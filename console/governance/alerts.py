@@ -1,11 +1,16 @@
 """The Alerts page."""
 
+from collections.abc import Iterable
+
 from django.http import HttpResponse
 
 from holdshort.approvals.access.rights import Right
+from holdshort.approvals.access.sight import Sight
 from holdshort.approvals.alerts import acknowledging, listing, rules
-from holdshort.approvals.alerts.models import AlertStatus
+from holdshort.approvals.alerts.models import Alert, AlertStatus
+from holdshort.approvals.gates.models import Gate
 from holdshort.console.screens import Request, Screen, back, done, form, page
+from holdshort.console.showing.components import run_url
 from holdshort.runs import paging
 from holdshort.runs.clock import clock
 from holdshort.runs.durations import exactly, parse_duration
@@ -17,16 +22,33 @@ def show(request: Request) -> Screen:
     user, rule = request.user, request.GET.get("rule", "")
     status = next((status for status in AlertStatus if status == request.GET.get("status")), AlertStatus.FIRING)
     found, firing = listing.matching(user, status=status, rule=rule), listing.firing_by_rule(user)
+    shown = paging.page(found, listing.NEWEST_FIRST, cursor=request.GET.get("cursor"))
     context = {
         "status": status,
         "only": rule,
-        "page": paging.page(found, listing.NEWEST_FIRST, cursor=request.GET.get("cursor")),
+        "page": shown,
+        "alerts": with_gates(shown.items),
         "firing": firing.get(rule, 0) if rule else sum(firing.values()),
         "acknowledged": listing.matching(user, status=AlertStatus.ACKNOWLEDGED, rule=rule).count(),
         "newest": listing.matching(user).order_by("id").values_list("id", flat=True).last(),
         "rules": [(each, firing.get(each.name, 0)) for each in rules.listed(user)],
     }
     return Screen("alerts/list.html", context, watches=[SYSTEM], personal=False)
+
+
+def with_gates(found: Iterable[Alert]) -> list[tuple[Alert, Gate | None]]:
+    """Each with the gate that it is about, if any. Readers share these rows, so sensitive titles stay masked."""
+    alerts = list(found)
+    about = Gate.objects.filter(id__in=[alert.gate for alert in alerts if alert.gate]).only("run", "action", "title")
+    gates = {gate.id: gate for gate in Sight(None).gates(about)}
+    return [(alert, gates.get(alert.gate)) for alert in alerts]
+
+
+def url(alert: Alert) -> str:
+    """Where to deal with it."""
+    if alert.gate:
+        return f"/gates/{alert.gate}/"
+    return run_url(alert.run) if alert.run else "/workers/" if alert.condition else "/audit/"
 
 
 @form(Right.ALERT)

@@ -10,6 +10,7 @@ from holdshort.approvals.alerts.models import AlertStatus
 from holdshort.approvals.gates.models import Gate
 from holdshort.approvals.notifications.gates import public_title
 from holdshort.approvals.policies import sentences as policy_sentences
+from holdshort.console.governance import alerts
 
 register = template.Library()
 register.filter("alert_sentence", sentences.of_alert)
@@ -17,6 +18,15 @@ register.filter("public_sentence", sentences.in_public)
 register.filter("rule_sentence", sentences.of_rule)
 register.filter("policy_sentence", policy_sentences.of)
 register.filter("public_title", public_title)
+register.filter("alert_url", alerts.url)
+
+_ON_THE_OVERVIEW = 3
+
+
+@register.simple_tag
+def firing(user: User) -> dict[str, Any]:
+    found = listing.matching(user, status=AlertStatus.FIRING)
+    return {"total": found.count(), "newest": alerts.with_gates(found.order_by("-id")[:_ON_THE_OVERVIEW])}
 
 
 @register.simple_tag

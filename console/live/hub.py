@@ -4,7 +4,7 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -13,7 +13,7 @@ from channels.layers import get_channel_layer
 
 from holdshort.approvals.access.models import User
 from holdshort.console import changes
-from holdshort.console.live import rendering
+from holdshort.console.live import regions, rendering
 from holdshort.console.live.rendering import FRAME, Rendering
 from holdshort.console.live.tab import Tab
 from holdshort.runs import database
@@ -95,11 +95,12 @@ class Hub:
             tab.stale = False
         users = await ask(rendering.admitted, [tab.reader for tab in due]) if due else {}
         made: dict[tuple[str, ...], Rendering] = {}
+        known: dict[Hashable, Any] = {}
 
         async def rendered(user: User, url: str, zone: str) -> Rendering:
             own, shared = (url, zone, user.role, user.name), (url, zone, user.role)
             if not (found := made.get(own) or made.get(shared)):
-                found = await ask(rendering.render, user, url, zone)
+                found = await ask(rendering.render, user, url, zone, known)
                 made[own if found.personal else shared] = found
             return found
 
@@ -151,6 +152,7 @@ class Hub:
                     unheard = (end != before[0] and not self._hinted) or workers != before[1]
                     if unheard or time.monotonic() - refreshed > REFRESH_SECONDS:
                         refreshed = time.monotonic()
+                        regions.rows.clear()
                         self.changed(None)
                 self._hinted = False
                 self._wake.set()

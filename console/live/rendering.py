@@ -1,8 +1,8 @@
 """The database's side of live updates: who is still signed in, and what their pages now say."""
 
 import logging
-from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from collections.abc import Collection, Hashable, Iterable
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from django.contrib import auth
@@ -16,7 +16,7 @@ from django.utils import timezone
 
 from holdshort.approvals.access import rights
 from holdshort.approvals.access.models import User
-from holdshort.console.screens import PAGES, Request, Screen
+from holdshort.console.screens import PAGES, Request, Screen, once
 from holdshort.runs import database
 from holdshort.runs.models import JournalEntry
 from holdshort.runs.refusals import Refusal
@@ -70,21 +70,27 @@ def pulse() -> tuple[int, list[str]]:
     return end, sorted(presence.alive().values_list("id", flat=True))
 
 
-def render(user: User, url: str, zone: str) -> Rendering:
-    """Anything that is not a page for this user has no regions."""
+def render(user: User, url: str, zone: str, round: dict[Hashable, Any]) -> Rendering:
+    """Anything that is not a page for this user has no regions. `round` is shared by the renderings of one moment."""
     request, regions = Request(), dict[str, str]()
     try:
         parts = urlsplit(url)
         request.user, request.live, request.method = user, True, "GET"
         request.path = request.path_info = unquote(parts.path)
         request.GET, request.META["QUERY_STRING"] = QueryDict(parts.query), parts.query
-        request.COOKIES = {"holdshort_zone": zone}
+        request.COOKIES, request.round = {"holdshort_zone": zone}, round
         screen = Screen("live_frame.html", personal=False) if url == FRAME else _screen(request)
         if screen is None:
             return Rendering({})
-        # The tab fills in its own token, so that equal pages stay equal.
-        render_to_string(screen.template, screen.context | {"live_regions": regions, "csrf_token": "live"}, request)
-        return Rendering(regions, screen.watches, screen.personal)
+        page = (url, zone, user.role)
+
+        def rendered() -> Rendering:
+            # The tab fills in its own token, so that equal pages stay equal.
+            live = {"live_regions": regions, "live_page": page, "csrf_token": "live"}
+            render_to_string(screen.template, screen.context | live, request)
+            return Rendering(regions, screen.watches, screen.personal)
+
+        return rendered() if screen.likeness is None else once(request, (page, screen.likeness), rendered)
     except (Refusal, Resolver404):
         return Rendering({})
     except database.UNAVAILABLE:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
+from holdshort.console.live import patches
 from holdshort.console.live.rendering import Reader
 
 
@@ -19,6 +20,7 @@ class Tab:
     ready: asyncio.Event = field(default_factory=asyncio.Event)
     _sent: dict[str, Any] = field(default_factory=dict)
     _waiting: dict[str, Any] = field(default_factory=dict)
+    _held: dict[str, str] = field(default_factory=dict)  # the HTML that it has of each region, of whichever page
 
     @property
     def path(self) -> str:
@@ -38,6 +40,10 @@ class Tab:
     def take(self) -> dict[str, Any]:
         message, self._waiting = self._waiting, {}
         self.ready.clear()
+        for key, html in message.items():
+            if key.startswith("#"):
+                message[key] = patches.between(self._held[key], html) if key in self._held else html
+                self._held[key] = html
         return message | {"url": self.url}
 
     def end(self) -> None:

@@ -9,7 +9,6 @@ from holdshort.approvals.access.sight import Sight
 from holdshort.approvals.audit import listing, sentences, watching
 from holdshort.console import downloads
 from holdshort.console.screens import Request, Screen, choice, done, form, moment, page
-from holdshort.runs import paging
 from holdshort.runs.entries import Entry
 from holdshort.runs.models import JournalEntry
 from holdshort.runs.refusals import Invalid
@@ -28,8 +27,7 @@ def show(request: Request) -> Screen:
         "filtered": any(asked.get(name) for name in _FILTERS),
     }
     try:
-        found = listing.entries(request.user, wanted(request))
-        shown = paging.page(found, listing.NEWEST_FIRST, cursor=asked.get("cursor"))
+        shown = listing.page(request.user, wanted(request), cursor=asked.get("cursor"))
     except Invalid as problem:
         return Screen("audit.html", context | {"problem": problem}, watches=(), status=422)
     return Screen(

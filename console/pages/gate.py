@@ -3,7 +3,7 @@
 from typing import Any
 
 from django.db.models import Q, QuerySet, prefetch_related_objects
-from django.http import HttpResponse
+from django.http import HttpResponse, QueryDict
 
 from holdshort.approvals.access import rights
 from holdshort.approvals.access.models import User
@@ -14,6 +14,7 @@ from holdshort.approvals.gates import deciding, kinds, listing, recalling, stand
 from holdshort.approvals.gates.models import Gate, Via
 from holdshort.console import welcome
 from holdshort.console.pages import inbox, timeline
+from holdshort.console.pages import run as run_page
 from holdshort.console.pages.whole import as_text
 from holdshort.console.screens import Request, Screen, choice, done, form, number, page
 from holdshort.console.showing import differences, filled, typed
@@ -37,8 +38,7 @@ def show(request: Request, id: str) -> Screen:
     sight = Sight(user)
     sight.gate(gate)
     run = Run.objects.get(id=gate.run_id)
-    with Sight(request.user).history(run) as history:
-        steps = timeline.leading_to(history, gate.step or gate.context.get("from_step", 0), gate.seq)
+    steps = timeline.leading_to(run_page.excerpts(sight, run), gate.step or gate.context.get("from_step", 0), gate.seq)
     earlier = rights.gates(user).filter(id=printable(request.GET.get("after", ""))).select_related("run").first()
     context = {
         "gate": gate,
@@ -55,15 +55,17 @@ def show(request: Request, id: str) -> Screen:
         "decisions": _decisions(sight, gate),
         "precedents": sight.gates(listing.precedents(gate)),
         "verdicts": _verdicts(user, gate),
+        "narrowing": inbox.narrowing(request.GET),
         "earlier": earlier and sight.gate(earlier),
     }
     if gate.is_open and not (request.live or seen):
+        queue = _queue(user, gate, request.GET)
         context |= {
             "editor": None if gate.masked else _editor(gate),
             "deciders": inbox.deciders(),
-            "guide": welcome.guides(request),
+            "next": _beside(queue, gate, later=True),
+            "previous": _beside(queue, gate, later=False),
         }
-        context |= {"next": _beside(user, gate, later=True), "previous": _beside(user, gate, later=False)}
     return Screen("gates/gate.html", context, watches=[gate.run_id, *([earlier.run_id] if earlier else [])])
 
 
@@ -103,14 +105,15 @@ def decide(request: Request, id: str) -> HttpResponse:
     if version is None:
         raise Invalid("is missing from the form. Reload the page.", field="version")
     asked = deciding.Choice(verdict=verdict, reason=sent.get("reason"), version=version, via=Via.PAGE, **edit)
+    queue, narrowing = _queue(user, gate, sent), inbox.narrowing(sent)  # a bad filter is refused before deciding
     gate = deciding.decide(user, gate.id, asked)
 
-    following = _beside(user, gate, later=True) or _queue(user, gate).order_by(*listing.MOST_URGENT_FIRST).first()
+    following = _beside(queue, gate, later=True) or queue.order_by(*listing.MOST_URGENT_FIRST).first()
     if following and not welcome.watches_first_run(request):
-        return done(request, f"/gates/{following.id}/?after={gate.id}")
+        return done(request, f"/gates/{following.id}/?after={gate.id}{narrowing and '&'}{narrowing}")
     if gate.is_open:
         return done(request, f"/gates/{gate.id}/", "Your decision is recorded. More approvals are needed.")
-    return done(request, run_url(gate.run_id), standing.outcome_of(gate))
+    return done(request, "/gates/" if narrowing else run_url(gate.run_id), standing.outcome_of(gate))
 
 
 def _edit(request: Request, gate: Gate) -> dict[str, Any]:
@@ -169,14 +172,14 @@ def _decisions(sight: Sight, gate: Gate) -> list[dict[str, Any]]:
     ]
 
 
-def _queue(user: User, gate: Gate) -> QuerySet[Gate]:
-    gates = inbox.open_gates(user).exclude(id=gate.id)
+def _queue(user: User, gate: Gate, asked: QueryDict) -> QuerySet[Gate]:
+    gates = inbox.narrowed(inbox.open_gates(user), asked).exclude(id=gate.id)
     return listing.mine(gates, user) if rights.may(user, Right.DECIDE) else gates
 
 
-def _beside(user: User, gate: Gate, *, later: bool) -> Gate | None:
-    """This user's next or previous gate, in the inbox's order."""
+def _beside(queue: QuerySet[Gate], gate: Gate, *, later: bool) -> Gate | None:
+    """The next or the previous gate, in the inbox's order."""
     side, sign = ("gt", "") if later else ("lt", "-")
     beyond = Q(**{f"urgency__{side}": gate.urgency}) | Q(**{f"id__{side}": gate.id})
-    near = _queue(user, gate).filter(beyond, **{f"urgency__{side}e": gate.urgency})
+    near = queue.filter(beyond, **{f"urgency__{side}e": gate.urgency})
     return near.order_by(f"{sign}urgency", f"{sign}id").first()

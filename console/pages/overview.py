@@ -12,7 +12,6 @@ from holdshort.approvals import trends
 from holdshort.approvals.access import rights
 from holdshort.approvals.access.sight import Sight
 from holdshort.approvals.gates.listing import MOST_URGENT_FIRST
-from holdshort.console import welcome
 from holdshort.console.pages import inbox
 from holdshort.console.screens import Request, Screen, page
 from holdshort.console.showing.components import spelled
@@ -44,7 +43,6 @@ def show(request: Request) -> Screen:
         "failed": runs.filter(status=Status.FAILED).order_by(*listing.NEWEST_FIRST)[:4],
         "workers": [(worker, held.get(worker.id, 0)) for worker in workers],
         "now": clock.now(),
-        "guide": welcome.guides(request),
         **_charts(str(connection.settings_dict["NAME"]), time.monotonic() // (60 if total > _SMALL else 2)),
     }
     return Screen("overview.html", context, personal=False)

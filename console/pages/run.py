@@ -1,6 +1,7 @@
 """One run: where it stands, its timeline, and the chosen step."""
 
 import secrets
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from django.http import HttpResponse
@@ -16,13 +17,15 @@ from holdshort.console.screens import Request, Screen, back, done, form, number,
 from holdshort.console.showing.components import run_url
 from holdshort.runs import inspecting
 from holdshort.runs.effects import STANDING
+from holdshort.runs.excerpts import Excerpts, NeedsAll
 from holdshort.runs.fold.history import History
 from holdshort.runs.fold.steps import Step
-from holdshort.runs.models import Effect, JournalEntry, Run
+from holdshort.runs.models import Effect, Run
 from holdshort.runs.operations import planning
+from holdshort.runs.recall import Recall
 from holdshort.runs.refusals import NotFound
 from holdshort.runs.values import plain
-from holdshort.runs.vocabulary import MemoryKind, StepStatus
+from holdshort.runs.vocabulary import StepStatus
 from holdshort.runs.workers import presence
 
 _MOST = 20  # of each kind of thing that a step or a run lists
@@ -53,24 +56,33 @@ def heading(request: Request, run: Run, history: History) -> dict[str, Any]:
     }
 
 
+def excerpts(seen: Sight, run: Run) -> Excerpts:
+    return Excerpts(run, through=masking.entry if seen.hides(run) else None)
+
+
 @page()
 def show(request: Request, id: str) -> Screen:
     run, asked = rights.run(request.user, id), request.GET
-    with Sight(request.user).history(run) as history:
-        step = _chosen(request, history)
-        window = timeline.window(run, history, first=number(asked, "from"), chosen=step.number if step else None)
+    seen, wanted = Sight(request.user), number(asked, "step")
+    journal = excerpts(seen, run)
+    total = journal.furthest()
+    numbers = timeline.numbers(run, total, first=number(asked, "from"), chosen=wanted)
+    with _telling(seen, run, journal, numbers, wanted) as history:
+        step, window = _chosen(request, history), timeline.window(run, history, numbers, total)
         context = heading(request, run, history) | {"window": window, "tab": "steps"}
-        context |= _about_step(history, step) if step else _about_run(Sight(request.user), run, history)
+        context |= _about_step(history, step) if step else _about_run(journal, run, history)
     children = [child.id for row in window.rows for child in row.children]
     return Screen("runs/run.html", context, watches=[run.id, *children], personal=run.masked)
 
 
 @page()
 def whole(request: Request, id: str) -> HttpResponse:
-    with Sight(request.user).history(rights.run(request.user, id)) as history:
+    run, seen, wanted = rights.run(request.user, id), Sight(request.user), number(request.GET, "step")
+    any_memory = "entry" in request.GET
+    with seen.history(run) if any_memory else nullcontext(excerpts(seen, run).of([wanted or 0])) as history:
         if step := _chosen(request, history):
             return as_text({"arguments": step.shown_arguments, "output": plain(step.output), "error": step.error})
-        if memory := inspecting.recall_of(history).find(request.GET.get("entry", "")):
+        if any_memory and (memory := inspecting.recall_of(history).find(request.GET.get("entry", ""))):
             return as_text({"key": memory.key, "value": plain(memory.value)})
         return as_text({"input": plain(history.input), "output": plain(history.output), "error": history.error})
 
@@ -86,6 +98,16 @@ def _lacks(request: Request, right: Right) -> str:
     return "" if rights.may(request.user, right) else f"The role {request.user.role} may not {right.value}."
 
 
+def _telling(
+    seen: Sight, run: Run, journal: Excerpts, numbers: range, chosen: int | None
+) -> AbstractContextManager[History]:
+    """A history that tells of these steps, and all about the chosen one."""
+    try:
+        return nullcontext(journal.of([*numbers, chosen] if chosen else numbers, memory_of=chosen))
+    except NeedsAll:
+        return seen.history(run)
+
+
 def _chosen(request: Request, history: History) -> Step | None:
     wanted, aside = number(request.GET, "step"), number(request.GET, "aside")
     if wanted is None:
@@ -97,10 +119,7 @@ def _chosen(request: Request, history: History) -> Step | None:
     raise NotFound(f"Run {history.run} has no step {wanted}. It has {len(history.steps):,}.")
 
 
-def _about_run(seen: Sight, run: Run, history: History) -> dict[str, Any]:
-    decisions = [m for m in history.written.log if m.kind == MemoryKind.DECISION][-_MOST:]
-    rows = JournalEntry.objects.filter(run=run.id, seq__in=[int(m.id.partition(".")[0]) for m in decisions])
-    entries = seen.entries(list(rows.order_by("-seq")))
+def _about_run(journal: Excerpts, run: Run, history: History) -> dict[str, Any]:
     effects = list(Effect.objects.filter(run=run).only("title", "action", "state").order_by("-step", "-at")[:_MOST])
     for effect in effects if history.lens else ():
         effect.title = masking.title(effect.action)
@@ -108,7 +127,7 @@ def _about_run(seen: Sight, run: Run, history: History) -> dict[str, Any]:
         "input": plain(history.input),
         "output": plain(history.output),
         "whole": f"{run_url(run.id)}whole/",
-        "deeds": [(entry, sentences.deed(entry)) for entry in entries],
+        "deeds": [(entry, sentences.deed(entry)) for entry in journal.decisions(_MOST)],
         "effects": [{"effect": effect, "stands": effect.state in STANDING} for effect in effects],
     }
 
@@ -116,7 +135,8 @@ def _about_run(seen: Sight, run: Run, history: History) -> dict[str, Any]:
 def _about_step(history: History, step: Step) -> dict[str, Any]:
     last = step.attempts[-1] if step.attempts else None
     written = (f"{step.end[1]}.{place}" for place in range(len(last.body.writes))) if last and step.end else ()
-    reads = inspecting.reads(inspecting.recall_of(history), step)
+    inherits = any("/" in read for read in step.reads)  # or its ancestors' journals need not be read
+    reads = inspecting.reads(inspecting.recall_of(history) if inherits else Recall(history, {}), step)
     writes = list(filter(None, map(history.recall, written)))
     others = [
         other for other in (*history.set_aside, history.step(step.number)) if other and other.number == step.number

@@ -21,11 +21,13 @@ from holdshort.runs.vocabulary import Status
 def show(request: Request) -> Screen:
     asked, status = request.GET, choice(request.GET, "status", Status)
     filters = {"workflow": asked.get("workflow", ""), "parent": asked.get("parent", ""), "query": asked.get("q", "")}
-    runs = listing.matching(rights.runs(request.user), status=None, **filters)
-    counts = tallies.by_status(runs)
+    among = listing.matching(rights.runs(request.user), workflow=filters["workflow"], parent=filters["parent"])
+    found = listing.search(among, filters["query"])
+    runs, counts = found.rows, dict.fromkeys(Status, 0) if found.many else tallies.by_status(found.rows)
     context = {
         "status": status,
         "counts": counts,
+        "uncounted": found.many,
         "total": sum(counts.values()),
         "page": paging.page(listing.matching(runs, status=status), listing.NEWEST_FIRST, cursor=asked.get("cursor")),
         "filtered": any(filters.values()),

@@ -8,8 +8,8 @@ from holdshort.approvals.gates import listing as gates
 from holdshort.console.pages import inbox
 from holdshort.console.screens import Request, Screen, page
 from holdshort.console.showing.components import run_url
-from holdshort.runs import lately
 from holdshort.runs import listing as runs
+from holdshort.runs.finding import facts
 from holdshort.runs.values import printable
 
 _EACH = 10
@@ -30,7 +30,6 @@ def show(request: Request) -> Screen | HttpResponse:
             gates.matching(rights.gates(user), query=query).defer(*inbox.LARGE).order_by(*gates.NEWEST_FIRST)[:_EACH]
         ),
         "runs": runs.matching(rights.runs(user), query=query).order_by(*runs.NEWEST_FIRST)[:_EACH],
-        "facts": lately.facts(query, _EACH),
-        "reach": lately.ENTRIES,
+        "facts": facts.matching(query, _EACH),
     }
     return Screen("search.html", context)

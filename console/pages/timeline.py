@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from holdshort.console.showing import values
+from holdshort.runs.excerpts import Excerpts
 from holdshort.runs.fold.history import History
 from holdshort.runs.fold.steps import Step
 from holdshort.runs.models import Run
@@ -51,29 +52,31 @@ class Window:
         return self.last + 1 if self.last < self.total else None
 
 
-def window(run: Run, history: History, *, first: int | None, chosen: int | None) -> Window:
+def numbers(run: Run, total: int, *, first: int | None, chosen: int | None) -> range:
     """From `first`; or else around the chosen step; or else up to where the run stands."""
-    total = max(len(history.steps), *(step.number for step in history.set_aside), 0)
     if first is None:
-        first = (chosen + WINDOW // 2 if chosen else len(history.steps) + 5) - WINDOW + 1
+        first = (chosen + WINDOW // 2 if chosen else run.step + 5) - WINDOW + 1
     first = max(min(first, total - WINDOW + 1), 1)
-    last = min(first + WINDOW - 1, total)
+    return range(first, min(first + WINDOW, total + 1))
+
+
+def window(run: Run, history: History, shown: range, total: int) -> Window:
     aside: defaultdict[int, list[Step]] = defaultdict(list)
     for step in history.set_aside:
-        if first <= step.number <= last:
+        if step.number in shown:
             aside[step.number].append(step)
-    numbers = range(first, last + 1)
-    rows = [_row(step) for n in numbers for step in (*aside[n][-_VERSIONS:], history.step(n)) if step]
+    rows = [_row(step) for n in shown for step in (*aside[n][-_VERSIONS:], history.step(n)) if step]
     _add_children(run, rows)
     _add_bars([row for row in rows if not row.step.set_aside_by])
-    return Window(rows, first, last, total)
+    return Window(rows, shown.start, shown.stop - 1, total)
 
 
-def leading_to(history: History, number: int, seq: int) -> list[Row]:
+def leading_to(journal: Excerpts, number: int, seq: int) -> list[Row]:
     """The last steps before this one as they stood at an entry, though the run may have been rewound since."""
-    numbers = range(max(number - _BEFORE_A_GATE, 1), number + 1)
-    then = {s.number: s for s in reversed(history.set_aside) if s.number in numbers and (s.set_aside_by or 0) > seq}
-    return [_row(step) for n in numbers if (step := then.get(n) or history.step(n))]
+    shown = range(max(number - _BEFORE_A_GATE, 1), number + 1)
+    history = journal.of(shown)
+    then = {s.number: s for s in reversed(history.set_aside) if s.number in shown and (s.set_aside_by or 0) > seq}
+    return [_row(step) for n in shown if (step := then.get(n) or history.step(n))]
 
 
 def _row(step: Step) -> Row:

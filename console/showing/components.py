@@ -13,9 +13,12 @@ from django.templatetags.static import static
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
+from holdshort.console import welcome
 from holdshort.console.showing import differences, text, values
 from holdshort.runs.durations import spell
-from holdshort.runs.values import Json
+from holdshort.runs.entries import Entry
+from holdshort.runs.payloads import Decided
+from holdshort.runs.values import Json, loads
 
 register = template.Library()
 register.filter("visible", text.visible)
@@ -73,26 +76,30 @@ def value(plain: Json, whole: str = "", room: int = values.ROOM) -> SafeString:
 
 
 @register.simple_tag
-def button(label: str, *, look: str = "", symbol: str = "", why_not: str = "", opens: str = "", **more: Any) -> str:
-    """It sends its form, or `opens` the dialog of that id. With `why_not` it does nothing, and says why."""
-    attributes = {name.replace("_", "-"): given for name, given in more.items()}
+def button(
+    label: str, *, look: str = "", symbol: str = "", why_not: str = "", opens: str = "", key: str = "", **more: Any
+) -> str:
+    """It sends its form, `opens` the dialog of that id, or leads to `href`. With `why_not` it only says why not."""
+    attributes = {name.replace("_", "-"): given for name, given in more.items()} | ({"data-key": key} if key else {})
+    hint = format_html('<kbd class="wide-only" aria-hidden="true">{}</kbd>', key) if key and not why_not else ""
     if why_not:  # not `disabled`, which would keep the reason from keyboards and touch screens
         attributes = {"type": "button", "aria-disabled": "true", "data-why": why_not, "aria-description": why_not}
     elif opens:
         attributes |= {"type": "button", "data-opens": opens}
     written = format_html_join("", ' {}="{}"', attributes.items())
-    return format_html('<button class="button {}"{}>{}{}</button>', look, written, symbol and icon(symbol), label)
+    tag, content = "a" if "href" in attributes else "button", (symbol and icon(symbol), label, hint)
+    return format_html('<{0} class="button {1}"{2}>{3}{4}{5}</{0}>', tag, look, written, *content)
 
 
 @register.simple_block_tag(takes_context=True)
-def form(context: Context, content: str, action: str, id: str = "", look: str = "stack") -> str:
+def form(context: Context, content: str, action: str, id: str = "", look: str = "stack", confirm: str = "") -> str:
     """A form that changes something. It is sent once at a time, and a refusal leaves what was typed."""
     return format_html(
         '<form method="post" action="{0}" hx-post="{0}" hx-swap="none" hx-sync="this:drop" class="{1}"{2} novalidate>'
         '<input type="hidden" name="csrfmiddlewaretoken" value="{3}">{4}</form>',
         action,
         look,
-        format_html(' id="{}"', id) if id else "",
+        format_html_join("", ' {}="{}"', (pair for pair in (("id", id), ("hx-confirm", confirm)) if pair[1])),
         context.get("csrf_token", ""),
         content,
     )
@@ -117,6 +124,11 @@ def nothing(title: str, hint: str = "", *, symbol: str = "search", command: str 
     return {"title": title, "hint": hint, "symbol": symbol, "command": command}
 
 
+@register.inclusion_tag("components/guide.html", takes_context=True)
+def guide(context: Context) -> dict[str, Any]:
+    return {"csrf_token": context.get("csrf_token"), **welcome.guide(context["request"])}
+
+
 @register.filter
 def spelled(length: timedelta | float | None) -> str:
     return "" if length is None else spell(length if isinstance(length, timedelta) else timedelta(seconds=length))
@@ -127,6 +139,18 @@ def words(name: str) -> str:
     """`in_doubt` reads as "In doubt"."""
     spaced = str(name).replace("_", " ")
     return spaced[:1].upper() + spaced[1:]
+
+
+@register.filter
+def groups(listed: str) -> str:
+    """A gate's `|finance||legal|`, as people read it."""
+    return ", ".join(filter(None, listed.split("|")))
+
+
+@register.filter
+def decided_gate(entry: Entry) -> str:
+    """The id of the gate that this entry decides, if it decides one."""
+    return str(loads(entry.payload)["gate"]) if entry.kind == Decided.kind else ""
 
 
 @register.filter

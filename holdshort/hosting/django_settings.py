@@ -81,7 +81,8 @@ def postgres(url: str, *, pooled: bool = False) -> dict[str, Any]:
         "tcp_user_timeout": 25_000,  # keepalives are not sent while a query is unacknowledged
         "prepare_threshold": 5,
         **given,
-        "options": f"{limit} {given.get('options', '')}".strip(),
+        # Compiling a query takes longer than running any of ours, and a search's estimated cost would set it off.
+        "options": f"{limit} -c jit=off {given.get('options', '')}".strip(),
     }
     if pooled:
         # A pool that keeps trying backs off for minutes. One that gives up tries afresh at the next request.

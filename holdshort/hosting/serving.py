@@ -12,6 +12,7 @@ import uvicorn
 from django.conf import settings
 
 from holdshort.approvals.audit.watching import Notary
+from holdshort.approvals.searching import SOURCES
 from holdshort.console.asgi import application
 from holdshort.hosting import broker, loading, setup
 from holdshort.hosting.config import Config, SetupError
@@ -20,6 +21,7 @@ from holdshort.hosting.publisher import Publisher
 from holdshort.hosting.stopping import Signals
 from holdshort.hosting.tailing import Tail
 from holdshort.runs import database
+from holdshort.runs.finding.indexing import Indexer
 from holdshort.runs.workers import sweeper
 from holdshort.runs.workers.rescue import start_sweeping
 
@@ -71,6 +73,8 @@ def serve(
     sender = None if config.embedded else broker.Sender(config.redis_url).start()
     if config.embedded:
         sweeper.Loop("tail", [Tail()], interval=0.5).start()
+    else:
+        sweeper.Loop("indexer", [Indexer(SOURCES)], interval=1).start()
     start_sweeping()
     sweeper.Loop("notary", [Notary()]).start()
     ready()

@@ -21,6 +21,15 @@ document.addEventListener("click", ({ target }) => {
   }
 });
 
+// A tab in the background still says how many gates are open.
+const title = document.title;
+function countInTitle() {
+  const open = document.querySelector("#open-gates .count")?.firstChild.textContent;
+  document.title = open ? `(${open}) ${title}` : title;
+}
+document.addEventListener("live:updated", countInTitle);
+countInTitle();
+
 for (const toast of document.querySelectorAll(".toast.success")) setTimeout(() => toast.remove(), 6000);
 for (const current of document.querySelectorAll(".side nav [aria-current], .tabs [aria-current]")) {
   const strip = current.closest("nav");

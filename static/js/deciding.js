@@ -7,7 +7,8 @@ function follow() {
   const state = document.getElementById("gate-state")?.dataset;
   const settled = Boolean(state) && state.status !== "open";
   if (button) {
-    button.textContent = settled ? "This gate is settled" : (verdict?.dataset.words ?? "Send the decision");
+    const ticked = document.querySelector(".batch") ? ` (${document.querySelectorAll("[name=gate]:checked").length})` : "";
+    button.textContent = settled ? "This gate is settled" : (verdict?.dataset.words ?? "Send the decision") + ticked;
     button.classList.toggle("danger", verdict?.value === "abort");
     button.disabled = settled;
   }

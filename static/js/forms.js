@@ -82,6 +82,14 @@ document.addEventListener("change", ({ target }) => {
   if (target.matches("form[data-filters] :is(select, [type=checkbox])")) target.form.requestSubmit();
   countPicked();
 });
+let lastPicked;
+document.addEventListener("click", ({ target, shiftKey }) => {
+  if (!target.matches("input[name=id][type=checkbox]")) return;
+  const boxes = [...document.querySelectorAll("input[name=id][type=checkbox]")];
+  const ends = [boxes.indexOf(lastPicked), boxes.indexOf(target)];
+  if (shiftKey && ends[0] >= 0) for (const box of boxes.slice(Math.min(...ends), Math.max(...ends) + 1)) box.checked = target.checked;
+  lastPicked = target;
+});
 document.addEventListener("htmx:configRequest", ({ detail: { elt, formData } }) => {
   if (elt.querySelector("[data-picked]")) for (const box of picked()) formData.append("id", box.value);
 });

@@ -1,5 +1,6 @@
-// The keyboard. A page offers a key by putting `data-key` on a link, a button or a radio.
-const PLACES = { o: "/", i: "/gates/", r: "/runs/" };
+// The keyboard. A page offers a key by putting `data-key` on a link, a button or a box. The last that shows wins.
+// `j` and `k` stop at each row's `.row-link`, or at its `data-stop`.
+const PLACES = { o: "/", i: "/gates/", r: "/runs/", a: "/audit/" };
 const switched = document.getElementById("single-keys");
 let going = false;
 
@@ -7,7 +8,7 @@ switched.checked = localStorage.getItem("holdshort-keys") !== "off";
 switched.addEventListener("change", () => localStorage.setItem("holdshort-keys", switched.checked ? "on" : "off"));
 
 function move(by) {
-  const links = [...document.querySelectorAll("[data-rows] .row-link")].filter((link) => link.checkVisibility());
+  const links = [...document.querySelectorAll("[data-rows] :is(.row-link, [data-stop])")].filter((link) => link.checkVisibility());
   const row = document.activeElement.closest("[data-rows] > *");
   const at = links.findIndex((link) => (row ? row.contains(link) : link.hasAttribute("aria-current")));
   links[at < 0 ? 0 : at + by]?.focus();
@@ -20,7 +21,7 @@ function press(key, target) {
     if (key in PLACES) location.assign(PLACES[key]);
     return true;
   }
-  const offered = document.querySelector(`[data-key="${CSS.escape(key)}"]:not(:disabled)`);
+  const offered = [...document.querySelectorAll(`[data-key="${CSS.escape(key)}"]:not(:disabled)`)].findLast((each) => each.checkVisibility());
   if (offered) {
     offered.click();
     offered.dispatchEvent(new Event("key:chosen", { bubbles: true }));

@@ -28,10 +28,11 @@ function connect() {
   socket = new WebSocket(`${location.origin.replace("http", "ws")}/live/`);
   expect();
   socket.onopen = ({ target }) => target.send(here());
+  const held = new Map(); // by region: the latest HTML that this socket was sent
   socket.onmessage = ({ data }) => {
     tries = 0;
     expect();
-    receive(JSON.parse(data));
+    receive(patched(JSON.parse(data), held));
   };
   socket.onclose = ({ code }) => {
     clearTimeout(timer);
@@ -47,6 +48,19 @@ function expect() {
     show("lost");
     connect();
   }, SILENCE);
+}
+
+// A region that was sent before comes as a list: new text, and runs of the old HTML's pieces.
+function patched(message, held) {
+  for (const [key, sent] of Object.entries(message)) {
+    if (!key.startsWith("#")) continue;
+    if (Array.isArray(sent)) {
+      const pieces = held.get(key).split(/(?=<(?:tr|li)[ >])/);
+      message[key] = sent.flatMap((part) => (Array.isArray(part) ? pieces.slice(...part) : part)).join("");
+    }
+    held.set(key, message[key]);
+  }
+  return message;
 }
 
 function receive(message) {

@@ -115,7 +115,8 @@ def test_like_gates_are_handed_over_and_decided_together(holdshort, visitor, wor
     question, ada, bob = holdshort.start(flows.asking).gate, visitor(), visitor("bob")
     ada.post("/selected/gates/assignee/", {"id": [gates[0].id], "to": "bob", "note": "your customer"})
     assert ("on A1" in ada.read("/gates/"), "on A1" in bob.read("/gates/")) == (False, True)
-    assert "Only gates of one kind" in ada.read("/selected/gates/", id=[gates[0].id, question.id])
+    mixed = {"gate": [f"{gates[0].id}@1", f"{question.id}@1"], "verdict": "abort", "reason": "no"}
+    assert "Only gates of one kind" in words(ada.post("/selected/gates/decision/", mixed))
 
     assert "Refund 480 on A2" in ada.read("/selected/gates/", id=[gate.id for gate in gates])
     gates[2].skip("a duplicate", by="bob")
@@ -123,6 +124,31 @@ def test_like_gates_are_handed_over_and_decided_together(holdshort, visitor, wor
 
     assert [order for order, _ in world.paid] == ["A1", "A2"]
     assert "Passed over 1. bob skipped this gate" in ada.read("/gates/", tab="settled")
+
+
+def test_a_filtered_queue_stays_filtered_until_it_is_empty(holdshort, visitor, world):
+    first, other, last = (holdshort.start(shop.refund_order, order).gate for order in ("X-1", "Y-2", "X-3"))
+    ada = visitor()
+    assert f"/gates/{first.id}/?q=X-" in ada.read("/gates/", q="X-")
+    assert other.id not in ada.read(f"/gates/{first.id}/", q="X-")
+
+    form = ada.form(f"/gates/{first.id}/?q=X-", "decision/")
+    assert (ada.send(form, verdict="approve", kind="no such").status_code, world.paid) == (422, [])
+    following = ada.send(form, verdict="approve").url
+    assert following == f"/gates/{last.id}/?after={first.id}&q=X-"
+    assert ada.send(ada.form(following, "decision/"), verdict="approve").url == "/gates/"
+    assert [order for order, _ in world.paid] == ["X-1", "X-3"]
+
+
+def test_whoever_asks_who_approved_is_led_to_what_they_saw(holdshort, visitor, world):
+    run, ada, auditor = holdshort.start(shop.refund_order, "A7"), visitor(), visitor("vera", "viewer")
+    gate = run.gate
+    ada.decide(gate, "edit", {"arguments.amount": "120"}, reason="over the limit")
+
+    link = f"/gates/{gate.id}/?seen={Decision.objects.get().seq}"
+    for page in (f"/gates/{gate.id}/", f"/runs/{run.id}/", "/audit/"):
+        assert f'href="{link}"' in auditor.read(page), page
+    assert "<h1>Refund 480 on A7</h1>" in auditor.read(link)
 
 
 def test_a_question_a_review_and_a_doubt_each_take_a_typed_value(holdshort, visitor, world):

@@ -125,7 +125,7 @@ def test_a_wrong_amount_is_traced_to_a_stale_memory_and_retried(page, api):
     page.get_by_role("link", name="Correct it and retry from step 3").click()
     page.get_by_role("textbox", name="refund rules: late").fill("Late delivery: refund 25%.")
     expect(page.locator("#plan ins").last).to_contain_text("25%")
-    page.locator(".plan").get_by_label("Reason").fill("the promotion is over")
+    page.locator(".confirming").get_by_label("Reason").fill("the promotion is over")
     page.get_by_role("button", name="Retry", exact=True).click()
 
     page.get_by_role("link", name="Open the gate").click()
@@ -152,7 +152,7 @@ def test_a_hard_rollback_restores_the_files_and_names_the_announcement(page, api
     page.get_by_role("radio", name="Hard").check()
     expect(page.locator("#plan")).to_contain_text("“Announce “storefront 2.0 is live”” cannot be taken back")
     expect(page.locator("#plan").get_by_text("will be undone")).to_have_count(3)
-    page.locator(".plan").get_by_label("Reason").fill("checkout is broken")
+    page.locator(".confirming").get_by_label("Reason").fill("checkout is broken")
     page.get_by_role("button", name="Roll back").click()
 
     expect(page.locator("#run-status")).to_have_text("paused")

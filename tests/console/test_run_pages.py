@@ -5,7 +5,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from holdshort.console.pages import overview
-from holdshort.runs import journal
+from holdshort.runs import database
 from holdshort.runs.models import Run
 from tests.console import flows
 from tests.console.visiting import words
@@ -28,7 +28,7 @@ def test_a_run_starts_once_from_a_form_made_of_its_schema(holdshort, visitor):
 def test_failed_runs_are_retried_together_and_others_are_paused_and_aborted(holdshort, visitor, world):
     holdshort.stub(shop.assess, returns=[OSError("no route"), OSError("no route"), Decimal(5)])
     runs, ada = [holdshort.start(shop.refund_order, order) for order in ("A1", "A2")], visitor()
-    assert ada.read("/runs/", status="failed").count("no route") == 2
+    assert ada.read("/runs/", status="failed").count('<span class="toned bad">OSError: no route') == 2
 
     def to_both(operation, **fields):
         response = ada.post(f"/selected/runs/{operation}/", {"id": [run.id for run in runs], **fields})
@@ -93,16 +93,17 @@ def test_memory_is_shown_at_a_checkpoint_searched_compared_and_traced(holdshort,
     assert f"{page}1.0/" in ada.read("/search/", q="LIMIT")
 
 
-def test_a_long_run_shows_a_window_and_is_not_read_again(holdshort, visitor, monkeypatch):
+def test_a_long_run_shows_a_window_and_reads_only_that(holdshort, visitor, monkeypatch):
     run, ada = holdshort.start(flows.counting, 400), visitor()
     assert "Steps 342 to 401 of 401" in ada.read(f"/runs/{run.id}/")
     ada.send(ada.form(f"/runs/{run.id}/", "event/"), value="now")
-    read, whole = [], journal.read
-    monkeypatch.setattr(journal, "read", lambda *a, **k: read.extend(found := list(whole(*a, **k))) or found)
+    read, whole = [], database.read_entries
+    monkeypatch.setattr(database, "read_entries", lambda *asked: read.extend(found := whole(*asked)) or found)
 
     assert "Completed after 402 steps" in ada.read(f"/runs/{run.id}/")
+    assert 60 <= len(read) < 70
     assert ada.read(f"/runs/{run.id}/", step=200).count('class="step"') == 60
-    assert 0 < len(read) < 10
+    assert len(read) < 140
 
 
 def test_a_maintenance_window_is_scheduled_announced_and_deleted(holdshort, visitor):

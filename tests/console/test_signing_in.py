@@ -65,11 +65,14 @@ def test_signing_in_leads_only_to_our_own_pages_and_agents_cannot(holdshort):
 
 def test_the_welcome_link_works_once_and_only_where_it_was_made(holdshort, monkeypatch):
     monkeypatch.setattr(welcome, "offered", threading.Event())
+    tip = welcome.Tip(title="Look around", story="", url="/runs/", how="Open a run.", pages=("/runs/",))
+    monkeypatch.setattr(welcome, "tips", [tip])
     holdshort.add_user("demo")
     assert stranger().get("/welcome/anything/").status_code == 404
 
     link, newcomer = welcome.link("demo"), stranger()
     assert "New here?" in words(newcomer.get(link, follow=True))
+    assert ["Open a run." in words(newcomer.get(path)) for path in ("/runs/", "/audit/")] == [True, False]
     assert stranger().get(link).status_code == 403
     assert "New here?" not in words(newcomer.post("/welcome/dismiss/", follow=True))
 

@@ -1,7 +1,8 @@
-"""What happens in the demo. It only does what a user could: it starts runs, changes a price, and approves."""
+"""What happens in the demo. It does what a user could: it starts runs, plays the supplier, approves and rolls back."""
 
 import itertools
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -9,17 +10,20 @@ from contextlib import suppress
 
 from holdshort.approvals import interventions
 from holdshort.approvals.access import accounts
-from holdshort.approvals.access.models import Role
+from holdshort.approvals.access.models import Role, User
 from holdshort.approvals.alerts import rules
 from holdshort.approvals.gates import deciding
-from holdshort.approvals.gates.models import Gate
+from holdshort.approvals.gates.models import Gate, Via
 from holdshort.approvals.policies import store
+from holdshort.cli.demo import guide
+from holdshort.console import welcome
 from holdshort.examples import model, refund, supplier
 from holdshort.runs import database
 from holdshort.runs.models import Run
+from holdshort.runs.operations.rewinding import Rewind
 from holdshort.runs.refusals import Conflict
 from holdshort.runs.values import Json
-from holdshort.runs.vocabulary import SYSTEM, GateStatus, Verdict
+from holdshort.runs.vocabulary import SYSTEM, GateStatus, Mode, Status, Then, Verdict
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +61,7 @@ class Director:
     def __init__(self) -> None:
         self._agent = accounts.add_user("shop-agent", role=Role.AGENT, actor=SYSTEM)
         self._script = accounts.add_user("demo-script", role=Role.ADMIN, actor=SYSTEM)
+        self._finance = accounts.add_user("demo-finance", role=Role.OPERATOR, groups=["finance"], actor=SYSTEM)
         self._stopped = threading.Event()
         self._threads: list[threading.Thread] = []
         store.import_(self._script, POLICIES)
@@ -65,8 +70,9 @@ class Director:
     def start(self) -> None:
         """Returns once the first refund is at its gate, so that the inbox is never found empty."""
         self._start("handle_refund", {"order_id": "A7"}, id="refund-A7", memory=refund.STALE_RULE)
-        self._gate("refund-A7")
-        for scene in (self._opening, self._trouble_with_the_supplier, self._steady_trade):
+        if first := self._gate("refund-A7"):
+            welcome.tips[:] = guide.tips(first.id)
+        for scene in (self._opening, self._trouble_with_the_supplier, self._second_thoughts, self._steady_trade):
             self._threads.append(threading.Thread(target=self._play, args=[scene], name="holdshort-demo", daemon=True))
             self._threads[-1].start()
 
@@ -101,10 +107,8 @@ class Director:
 
     def _trouble_with_the_supplier(self) -> None:
         """Drift and doubt go to the top of the inbox, so they wait until the user has dealt with a first gate."""
-        by_user = Gate.objects.exclude(status=GateStatus.OPEN).exclude(settled_by=self._script.name)
-        while not by_user.exists():
-            if self._stopped.wait(1):
-                return
+        if not self._user_has_decided():
+            return
         supplier.set_silent("labels")
         self._start("restock", {"wanted": {"paper": 40, "toner": 2, "labels": 12}}, id="restock-office")
         toner = self._gate("restock-office", title__contains="toner")
@@ -113,6 +117,21 @@ class Director:
         self._approve(toner, "We are down to the last cartridge.")
         self._gate("restock-office", title__contains="labels")
         supplier.set_silent("labels", False)
+
+    def _second_thoughts(self) -> None:
+        """Two hard rollbacks: one whose undo fails, and one that needs the agreement of those who approved."""
+        if not self._user_has_decided():
+            return
+        self._start("buy", {"line": {"item": "boxes", "quantity": 199}}, id="boxes-shipped")
+        if self._completes("boxes-shipped"):
+            for number, order in supplier.orders().items():
+                if order.startswith("199 boxes"):
+                    supplier.ship(number)
+            self._roll_back("boxes-shipped", "We have boxes enough.")
+        self._start("handle_refund", {"order_id": "A12", "complaint": COMPLAINTS[1]}, id="refund-A12")
+        self._approve(self._gate("refund-A12"), "The photo shows the crack.", by=self._finance)
+        if self._completes("refund-A12"):
+            self._roll_back("refund-A12", "The customer wants a new bookcase instead.")
 
     def _steady_trade(self) -> None:
         arrivals = itertools.islice(_arrivals(), MOST_ARRIVALS)
@@ -128,15 +147,34 @@ class Director:
 
     def _gate(self, root: str, **like: str) -> Gate | None:
         gates = Gate.objects.filter(run__in=Run.objects.filter(root=root), **like).order_by("opened_at")
-        deadline = time.monotonic() + 30
-        while not gates.exists() and time.monotonic() < deadline and not self._stopped.wait(0.05):
-            pass
+        self._until(gates.exists)
         return gates.first()
 
-    def _approve(self, gate: Gate | None, reason: str) -> None:
+    def _user_has_decided(self) -> bool:
+        """Waits for that, and is false if the demo stops first."""
+        scripted = [self._script.name, self._finance.name]
+        by_user = Gate.objects.exclude(status=GateStatus.OPEN).exclude(settled_by__in=scripted)
+        return self._until(by_user.exists, every=1, seconds=math.inf)
+
+    def _completes(self, run_id: str) -> bool:
+        return self._until(Run.objects.filter(id=run_id, status=Status.COMPLETED).exists)
+
+    def _until(self, holds: Callable[[], bool], *, every: float = 0.05, seconds: float = 30) -> bool:
+        deadline = time.monotonic() + seconds
+        while not holds():
+            if self._stopped.wait(every) or time.monotonic() > deadline:
+                return False
+        return not self._stopped.is_set()
+
+    def _roll_back(self, run_id: str, reason: str) -> None:
+        with suppress(Conflict):  # the user was quicker
+            asked = Rewind(reason=reason, from_step=1, mode=Mode.HARD, then=Then.ABORT)
+            interventions.rewind(self._script, run_id, asked, via=Via.API)
+
+    def _approve(self, gate: Gate | None, reason: str, *, by: User | None = None) -> None:
         if gate and not self._stopped.is_set():
             with suppress(Conflict):  # the user was quicker
-                deciding.decide(self._script, gate.id, deciding.Choice(verdict=Verdict.APPROVE, reason=reason))
+                deciding.decide(by or self._script, gate.id, deciding.Choice(verdict=Verdict.APPROVE, reason=reason))
 
 
 def _arrivals() -> Iterator[tuple[str, Json]]:

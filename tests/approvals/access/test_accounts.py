@@ -113,7 +113,7 @@ def test_a_decision_links_to_the_gate_as_its_maker_saw_it(holdshort, world):
     gate.edit({"amount": 550}, by="ada")
     gate.edit({"amount": 500}, by="grace")
     gate.approve(by="ada")
-    links = re.findall(r'href="([^"]+)">Gate as seen', vic.read("/audit/"))
+    links = re.findall(r'href="([^"]+)">What they saw', vic.read("/audit/"))
     titles = [re.search("<h1>(.*)</h1>", vic.read(link))[1] for link in reversed(links)]
     assert titles == ["Refund 600 on A7", "Refund 550 on A7", "Refund 500 on A7"]
     assert vic.get(f"/gates/{gate.id}/?seen=2").status_code == 404

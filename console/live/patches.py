@@ -1,0 +1,36 @@
+"""A region's new HTML, told in terms of the HTML that the tab has. Most changes leave most rows as they were."""
+
+import re
+from functools import lru_cache
+
+_PIECES = re.compile(r"(?=<(?:tr|li)[ >])")  # `live.js` cuts at the same places
+
+Patch = list[str | list[int]]
+"""In order: new text, or the start and the end of a run of the old pieces."""
+
+
+@lru_cache(maxsize=128)  # tabs on the same page need the same one
+def between(old: str, new: str) -> Patch:
+    places = {piece: place for place, piece in enumerate(pieces(old))}
+    patch: Patch = []
+    for piece in pieces(new):
+        if (place := places.get(piece)) is None:
+            patch.append(piece)
+        elif patch and isinstance(run := patch[-1], list) and run[1] == place:
+            run[1] += 1
+        else:
+            patch.append([place, place + 1])
+    return patch
+
+
+def applied(old: str, patch: Patch | str) -> str:
+    """What a tab does with it."""
+    if isinstance(patch, str):
+        return patch
+    had = pieces(old)
+    return "".join(part if isinstance(part, str) else "".join(had[part[0] : part[1]]) for part in patch)
+
+
+@lru_cache(maxsize=128)
+def pieces(html: str) -> list[str]:
+    return [piece for piece in _PIECES.split(html) if piece]

@@ -1,0 +1,66 @@
+"""Searching all journals, newest entry first."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from django.db.models import Q, QuerySet, Value
+from django.db.models.expressions import RawSQL
+from django.db.models.functions import Upper
+
+from holdshort.runs import database
+from holdshort.runs.finding import indexing
+from holdshort.runs.models import JournalEntry, Stretch
+from holdshort.runs.values import dumps
+
+# Stretches are tried in rings, each only if those before it did not fill the page. So a common word is found in the
+# first, without a look at all the stretches that have it.
+_RINGS = (30, 600)
+
+
+def saying(text: Literal["everything", "people", "facts"], *phrases: str) -> Q:
+    """The stretches where such a payload may have all these in its JSON strings, in any case."""
+    words = [word for phrase in phrases for word in dumps(phrase)[1:-1].replace('"', " ").split(" ") if word]
+    wanted = Q(*(Q(**{f"{text}__contains": Upper(Value(word))}) for word in words)) or Q(**{f"{text}__gt": ""})
+    return wanted | Q(**{f"{text}__isnull": True})
+
+
+def marked(*, actor: str = "", kind: str = "", verdict: str = "") -> Q:
+    """The stretches that may have an entry with all of these. A verdict needs its kind."""
+    mark = (f"<{actor}|" if actor else "|") + (f"{kind}|" if kind else "") + (f"{verdict}>" if verdict else "")
+    return Q(marks__contains=mark) | Q(marks__isnull=True) if actor or kind else Q()
+
+
+def during(since: datetime | None, until: datetime | None) -> Q:
+    return (Q(latest__gte=since) if since else Q()) & (Q(earliest__lt=until) if until else Q())
+
+
+def newest(entries: QuerySet[JournalEntry], within: Q, *, limit: int, before: int | None = None) -> list[JournalEntry]:
+    """The newest of these entries whose ids are below `before`. They must all lie in the stretches `within`."""
+    entries = (entries if before is None else entries.filter(id__lt=before)).order_by("-id")
+    if database.is_sqlite() or not within:
+        return list(entries[:limit])
+    reach = indexing.reach()
+    stretches = Stretch.objects.filter(within, last__lte=reach)
+    stretches = stretches if before is None else stretches.filter(first__lt=before)
+    inside, inside_values = _sql(
+        entries.filter(id__gte=RawSQL("stretch.first", ()), id__lte=RawSQL("stretch.last", ()))[:limit]
+    )
+    unindexed, values = _sql(entries.filter(id__gt=reach)[:limit])
+    parts, room = [f"part0 AS ({unindexed})"], f"{limit:d}"
+    edges = [min(reach, before or reach) - ring * indexing.ENTRIES for ring in _RINGS]
+    for number, (top, bottom) in enumerate(zip([reach, *edges], [*edges, 0], strict=True), start=1):
+        ring, ring_values = _sql(stretches.filter(last__lte=top, last__gt=bottom).values("first", "last"))
+        room += f" - (SELECT count(*) FROM part{number - 1})"
+        # OFFSET keeps the planner from walking all stretches in order, in the hope of an early match.
+        parts.append(
+            f"part{number} AS (SELECT found.* FROM (SELECT * FROM ({ring} OFFSET 0) ring ORDER BY last DESC) stretch, "
+            f"LATERAL ({inside}) found ORDER BY stretch.last DESC, found.id DESC LIMIT {room})"
+        )
+        values += ring_values + inside_values
+    together = " UNION ALL ".join(f"TABLE part{number}" for number in range(len(parts)))
+    return list(JournalEntry.objects.raw(f"WITH {', '.join(parts)} {together} ORDER BY id DESC", values))
+
+
+def _sql(rows: QuerySet[Any, Any]) -> tuple[str, list[object]]:
+    query, values = rows.query.sql_with_params()
+    return query, list(values)

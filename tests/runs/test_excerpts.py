@@ -1,0 +1,118 @@
+"""A page reads only the entries of the steps that it shows, and must say what the whole journal would."""
+
+from contextlib import suppress
+from random import Random
+
+import pytest
+
+import holdshort as hs
+from holdshort.approvals.access import masking
+from holdshort.console.pages import run as run_page
+from holdshort.runs import journal
+from holdshort.runs.engine.host import Point
+from holdshort.runs.excerpts import Excerpts, NeedsAll
+from holdshort.runs.fold.history import fold
+from holdshort.runs.models import Run
+from holdshort.runs.refusals import Refusal
+from holdshort.runs.vocabulary import MemoryKind
+
+dice = Random()
+
+
+@hs.step(retries=1)
+def think(turn: int) -> int:
+    hs.instructions("Think twice.")
+    known = hs.memory.get(f"fact {(turn + 1) % 3}", 0)
+    hs.memory.search("think", limit=1, kind="observation")
+    if dice.random() < 0.2:
+        raise ValueError("lost the thread")
+    hs.memory.put(f"fact {turn % 3}", known + 1)
+    return known
+
+
+def take_back(result, turn):
+    if dice.random() < 0.4:
+        raise ValueError("the bank is closed")
+
+
+@hs.action(undo=take_back)
+def pay(turn: int) -> str:
+    if dice.random() < 0.2:
+        raise TimeoutError("no answer")
+    return f"receipt {turn}"
+
+
+@hs.workflow
+def errand():
+    for turn in range(4):
+        think(turn)
+        think(turn + 1)
+        pay(turn)
+        with suppress(TimeoutError):
+            hs.wait_for("go", timeout="5m")
+
+
+def meddle(holdshort, run):
+    step = dice.randint(1, len(run.steps) + 1)
+    onwards = [
+        lambda: run.gate.approve("fine") if run.gate else run.retry() if run.status == "failed" else run.send("go"),
+        lambda: run.resume() if run.status == "paused" else holdshort.advance("6m"),
+    ]
+    otherwise = [
+        lambda: run.gate and run.gate.skip(),
+        lambda: run.send("go"),
+        lambda: run.retry(step, memory={"fact 1": 40}),
+        lambda: run.retry(step, instructions="Think once."),
+        lambda: run.rollback(step, dice.choice(["memory", "soft", "hard"])),
+        lambda: run.rollback(step, "hard"),
+        lambda: holdshort.crash_at(dice.choice(list(Point))),
+        run.pause,
+        run.abort,
+    ]
+    with suppress(Refusal):
+        dice.choice(onwards if dice.random() < 0.7 else otherwise)()
+
+
+def told(history, numbers, chosen):
+    versions = [s for s in (*history.set_aside, *map(history.step, numbers)) if s and s.number in numbers]
+    details = [run_page._about_step(history, step) for step in versions if step.number == chosen]
+    standing = (len(history.steps), history.next_step, history.life, history.undo and list(history.undo.pending))
+    if not history.life.undoing:
+        standing = standing[:3]
+    return versions, details, standing, (history.input, history.output, history.error)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_few_steps_read_as_in_the_whole_journal_through_retries_and_rollbacks(holdshort, seed):
+    dice.seed(seed)
+    run = holdshort.start(errand)
+    for _ in range(45):
+        meddle(holdshort, run)
+        row, lens = Run.objects.get(id=run.id), dice.choice([None, masking.entry])
+        entries = list(journal.read(run.id))
+        whole, excerpts = fold(map(lens, entries) if lens else entries), Excerpts(row, through=lens)
+        furthest = max((step.number for step in (*whole.steps, *whole.set_aside)), default=0)
+        assert excerpts.furthest() == furthest
+        remembered = [memory.id for memory in whole.written.log if memory.kind == MemoryKind.DECISION]
+        assert [f"{entry.seq}.d" for entry in excerpts.decisions(5)] == remembered[::-1][:5]
+        for first in dice.sample(range(1, furthest + 2), min(3, furthest)):
+            numbers = range(first, first + dice.randint(1, 2))
+            assert told(excerpts.of(numbers, memory_of=first), numbers, first) == told(whole, numbers, first)
+    assert whole.set_aside
+
+
+@hs.step
+def note(number: int) -> None:
+    hs.memory.put("card", number, sensitive="pii" if number == 0 else False)
+
+
+@hs.workflow
+def noting(steps: int):
+    for number in range(steps):
+        note(number)
+
+
+def test_a_label_that_an_early_step_gave_a_fact_is_not_guessed_at(holdshort):
+    excerpts = Excerpts(Run.objects.get(id=holdshort.start(noting, 5).id))
+    with pytest.raises(NeedsAll):
+        excerpts.of([4], memory_of=4)
