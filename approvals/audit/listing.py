@@ -81,7 +81,7 @@ def _stretches(wanted: Filter) -> Q:
 
 
 def _says(field: str, text: str) -> Q:
-    return Q(payload__regex=_leading(field, f'"{_literal(text)}"'))
+    return Q(payload__regex=_leading(field, f'"{_literal(printable(text, 200))}"'))
 
 
 def _leading(field: str, value: str) -> str:
@@ -91,4 +91,4 @@ def _leading(field: str, value: str) -> str:
 
 def _literal(text: str) -> str:
     """A pattern for this text inside a JSON string, in both databases' dialects."""
-    return "".join(c if c.isalnum() or not c.isascii() else f"\\{c}" for c in dumps(printable(text, 200))[1:-1])
+    return "".join(c if c.isalnum() or not c.isascii() else f"\\{c}" for c in dumps(text)[1:-1])

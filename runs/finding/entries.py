@@ -36,6 +36,8 @@ def during(since: datetime | None, until: datetime | None) -> Q:
 
 def newest(entries: QuerySet[JournalEntry], within: Q, *, limit: int, before: int | None = None) -> list[JournalEntry]:
     """The newest of these entries whose ids are below `before`. They must all lie in the stretches `within`."""
+    if before is not None and before <= 1:
+        return []
     entries = (entries if before is None else entries.filter(id__lt=before)).order_by("-id")
     if database.is_sqlite() or not within:
         return list(entries[:limit])

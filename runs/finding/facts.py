@@ -40,7 +40,7 @@ def _matching(wanted: list[str]) -> Iterator[Fact]:
         for row in batch:
             said = loads(row.payload)
             for place, write in enumerate(said.get("writes") or said.get("memory") or ()):
-                text = f"{write['key']} {dumps(value := plain(write['value']))}".casefold()
+                text = f"{dumps(write['key'])[1:-1]} {dumps(value := plain(write['value']))}".casefold()
                 if all(word.casefold() in text for word in written):
                     yield Fact(row.run, f"{row.seq}.{place}", write["key"], value, row.at)
         if len(batch) < size:

@@ -14,16 +14,14 @@ from holdshort.runs.vocabulary import SYSTEM
 
 ENTRIES = 200  # in a stretch
 _AT_ONCE = 25  # stretches
-_MOST_BYTES = 4_000_000  # of payloads that are split into words for one text
-_MOST_KEPT = 200_000  # characters of those words
 _LOCK = "search index"
 
 
 def _words_of(text: str, where: str) -> str:
     """JSON's quotes part words as spaces do, so that what payloads have in common is kept once."""
     return f"""
-        CASE WHEN (SELECT coalesce(sum(octet_length(payload)), 0) FROM entry WHERE {where}) <= {_MOST_BYTES} THEN (
-            SELECT CASE WHEN length(joined) <= {_MOST_KEPT} THEN upper(joined) END FROM (
+        CASE WHEN (SELECT coalesce(sum(octet_length(payload)), 0) FROM entry WHERE {where}) <= %(most_bytes)s THEN (
+            SELECT CASE WHEN length(joined) <= %(most_kept)s THEN upper(joined) END FROM (
                 SELECT coalesce(string_agg(word, ' '), '') AS joined FROM (
                     SELECT DISTINCT unnest(string_to_array(replace({text}, '"', ' '), ' ')) AS word
                     FROM entry WHERE {where}
@@ -54,6 +52,8 @@ _CONSTANTS: dict[str, Any] = {
     "routine": list(map(str, ROUTINE)),
     "with_facts": list(map(str, WITH_FACTS)),
     "facts_begin": FACTS_BEGIN,
+    "most_bytes": 4_000_000,  # of payloads that are split into words for one text
+    "most_kept": 200_000,  # characters of those words
 }
 
 

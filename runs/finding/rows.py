@@ -33,10 +33,14 @@ def matching(rows: QuerySet[M], source: Source, words: Sequence[str], condition:
     reach = indexing.reach()  # first: what is indexed meanwhile is then found twice, and never missed
     if indexing.last_entry() - reach > _FAR_BEHIND:
         return Found(rows)
-    moved = list(JournalEntry.objects.filter(id__gt=reach).values_list("run", flat=True))
-    late = rows.filter(**{f"{source.run}__in": _listed(moved)}).order_by().values_list("pk", source.at)
+    runs = list(JournalEntry.objects.filter(id__gt=reach).values_list("run", flat=True))
+    moved = Q(**{f"{source.run}__in": _listed(runs)})
+    late = dict(rows.filter(moved).order_by().values_list("pk", source.at))
     indexed = Wording.objects.filter(*(Q(text__contains=Upper(Value(word))) for word in words), source=source.table)
-    found = dict(late) | dict(indexed.values_list("key", "at")[: FEW + 1])
+    found = late | dict(indexed.values_list("key", "at")[: FEW + 1])
+    if len(found) > FEW and runs:  # what a row said before it was masked must not tip `many`, and so confirm a guess
+        current = indexed.exclude(key__in=source.model._default_manager.filter(moved).values("pk"))
+        found = late | dict(current.values_list("key", "at")[: FEW + 1])
     if len(found) <= FEW:
         return Found(rows.filter(pk__in=_listed(list(found))))
     newest = max(filter(None, (indexed.aggregate(newest=Max("at"))["newest"], *found.values())))
