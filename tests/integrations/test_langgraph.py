@@ -236,7 +236,12 @@ def by_hand(chat, tools, *, review=None, **options):
     return builder.add_edge(START, "model").add_edge("tools", "model").compile(**options)
 
 
+def led_by(agent):
+    return StateGraph(MessagesState).add_node("agent", agent).add_edge(START, "agent").compile()
+
+
 WAYS_TO_ASK = {
+    "in an inner agent's tool": lambda chat: led_by(led_by(WAYS_TO_ASK["in a tool"](chat))),
     "in a tool": lambda chat: create_agent(chat, [tool("send")(send_if_told), look]),
     "in a node": lambda chat: by_hand(chat, ToolNode([send, look]), review=lambda _: interrupt("Well?") and None),
     "breakpoint": lambda chat: by_hand(chat, ToolNode([send, look]), interrupt_before=["tools"]),
@@ -258,7 +263,7 @@ def test_a_call_that_the_graph_asks_about_in_its_own_way_is_not_repeated(holdsho
     assert (run.output["messages"][-1].text, done) == ("Done.", ["a"])
     said = told(model.calls[-1])
     assert (len(said), said[-1]) == (2, "This call was made. Its result: found in the sent folder")
-    assert ("seen b" in said) == (way == "in a tool")  # there it had been made before the question
+    assert ("seen b" in said) == way.endswith("tool")  # there it had been made before the question
 
     run.retry(1)
     agree()

@@ -1,5 +1,6 @@
 """One pass through a graph: its state so far, and the work of moving it on by a superstep."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NotRequired, TypedDict
 
@@ -11,6 +12,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.constants import END
 from langgraph.errors import GraphRecursionError
 from langgraph.pregel import Pregel
+from langgraph.types import StateSnapshot
 from pydantic_core import to_jsonable_python
 
 import holdshort as hs
@@ -94,6 +96,8 @@ class Thread:
             moved["output"] = saver.keep(self._on(saver, {}).invoke(None, config, context=self._context))
         elif stopped:
             moved["breakpoint"] = True
+        if state.interrupts and not pending:
+            pending = [call for inner in _inner(graph, config) for call in messages.unanswered(inner.values)]
         if state.interrupts or "breakpoint" in moved:
             moved["tool_calls"] = _jsonable([{"name": call["name"], "arguments": call["args"]} for call in pending])
         if through_tools:
@@ -110,7 +114,13 @@ class Thread:
     ) -> list[tuple[str, Any]]:
         """Each node that finished, with its update."""
         if isinstance(given, Instead):
-            return [_in_place_of_tools(graph, config, given.result)]
+            if messages.unanswered(graph.get_state(config).values) or not (inner := [*_inner(graph, config)]):
+                return [_in_place_of_tools(graph, config, given.result)]
+            for state in inner:
+                # With no checkpoint's id, as only the latest state has the results of the calls that were made.
+                where = {name: state.config["configurable"][name] for name in ("thread_id", "checkpoint_ns")}
+                _in_place_of_tools(graph, {"configurable": where}, given.result)
+            given = None  # a subgraph is one step, until it ends or interrupts
         limit = self._config.get("recursion_limit") or (graph.config or {}).get("recursion_limit") or _DEFAULT_LIMIT
         if taken >= limit:
             raise GraphRecursionError(f"The graph has not ended in {limit} supersteps, which is its recursion_limit.")
@@ -133,11 +143,26 @@ def tools_of(node: Any) -> dict[str, Any]:
     return getattr(node.bound, "tools_by_name", {})
 
 
+def _inner(graph: Compiled, config: RunnableConfig) -> Iterator[StateSnapshot]:
+    """The states of the interrupted subgraphs, each the outermost that has tool calls pending."""
+    states = [graph.get_state(config, subgraphs=True)]
+    while states:
+        for task in states.pop(0).tasks:
+            if task.interrupts and isinstance(task.state, StateSnapshot):
+                if messages.unanswered(task.state.values):
+                    yield task.state
+                else:
+                    states.append(task.state)
+
+
 def _in_place_of_tools(graph: Compiled, config: RunnableConfig, result: str) -> tuple[str, Any]:
     """Answer the pending calls as the node that would have made them, so that the graph goes on from there."""
     state = graph.get_state(config)
     calls = messages.unanswered(state.values)
-    makers = [name for name, node in graph.nodes.items() if any(call["name"] in tools_of(node) for call in calls)]
+    # A subgraph's namespace is `node:task`, for each graph that it lies in.
+    within = "|".join(part.partition(":")[0] for part in config["configurable"].get("checkpoint_ns", "").split("|"))
+    nodes = getattr(dict(graph.get_subgraphs(recurse=True)).get(within) if within else graph, "nodes", {})
+    makers = [name for name, node in nodes.items() if any(call["name"] in tools_of(node) for call in calls)]
     if len(makers) != 1 or len({task.name for task in state.tasks}) != 1:  # the update would drop other branches
         raise hs.UsageError(
             f"This graph cannot go on without making the call, and cannot be told this in its place: {result} "
