@@ -34,6 +34,7 @@ Tool = Step[..., Any] | Action[..., Any]
 Price = float | str | Decimal
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_ANSWER_PARTS = ("text", "output_text")
 _WAIT_UNLESS_TOLD = 10  # seconds
 
 
@@ -204,7 +205,7 @@ def _usable(choice: Message, *, turn: int) -> Message:
     message["role"] = "assistant"
     if (ended := choice.get("finish_reason")) in ("length", "content_filter"):
         raise UnusableReply(f"The reply was cut off ({ended}). For longer ones, raise max_completion_tokens.")
-    if not (message.get("tool_calls") or message.get("content")):
+    if not (message.get("tool_calls") or _text(message.get("content", ""))):
         raise UnusableReply(f"The model refused: {said}" if (said := message.get("refusal")) else "The reply is empty.")
     seen = set()
     for place, call in enumerate(message.get("tool_calls", ())):
@@ -235,7 +236,8 @@ def _sendable(value: Any) -> Any:
 def _text(content: Json) -> str:
     """Some endpoints answer in parts, with the model's reasoning among them."""
     if isinstance(content, list):
-        return "".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
+        said = (part for part in content if isinstance(part, dict) and part.get("type", "text") in _ANSWER_PARTS)
+        return "".join(str(part.get("text") or "") for part in said)
     return str(content)
 
 

@@ -94,8 +94,9 @@ def test_the_model_is_told_of_malformed_calls_and_nobody_is_asked(start, model):
 
 
 def test_text_that_is_not_unicode_does_not_stop_the_loop_and_an_answer_may_come_in_parts(start, model):
-    parts = [{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": "No such order."}]
-    run = start(calls(call("find", '{"order": "A\udcff"}')) | {"content": "\ud83d"}, {"content": parts})
+    parts = [{"type": "reasoning", "text": "Hm."}, {"type": "text", "text": "No such order."}]
+    asking = calls(call("find", '{"order": "A\udcff"}')) | {"content": "\ud83d"}
+    run = start(asking, {"content": parts[:1]}, {"content": parts})  # reasoning alone is no answer
     assert (run.output, model.calls[1]["messages"][2]["content"]) == ("No such order.", "\\ud83d")
 
 
