@@ -1,8 +1,9 @@
 """Gates for agents that run elsewhere: asking, learning what to do, and reporting what was done."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from enum import StrEnum
 
 from holdshort.approvals.access import rights
@@ -165,7 +166,10 @@ def _require_exact(value: Json, at: str) -> None:
     if isinstance(value, dict | list):
         for key, part in value.items() if isinstance(value, dict) else enumerate(value):
             _require_exact(part, dotted(at, key))
-    elif isinstance(value, ExactFloat) and Decimal(value.text) not in (Decimal(repr(value)), Decimal(f"{value:.17g}")):
+    elif isinstance(value, ExactFloat):
+        with suppress(InvalidOperation):  # an exponent that even a Decimal cannot hold
+            if Decimal(value.text) in (Decimal(repr(value)), Decimal(f"{value:.17g}")):
+                return
         raise Invalid(f"would be rounded to {value!r}. Send it as text.", field=at)
 
 

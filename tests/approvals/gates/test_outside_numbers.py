@@ -1,0 +1,12 @@
+import pytest
+
+from holdshort.approvals.gates import outside
+from holdshort.runs.refusals import Invalid
+from holdshort.runs.values import read_json
+
+
+@pytest.mark.only("sqlite")
+def test_a_number_too_small_even_for_a_decimal_is_refused_as_rounded(holdshort):
+    request = outside.Request(action="pay", arguments=read_json('{"sum": 1e-99999999999999999999}'))
+    with pytest.raises(Invalid, match=r"arguments\.sum: would be rounded to 0\.0"):
+        outside.ask(holdshort.add_user("bot", role="agent"), request)
