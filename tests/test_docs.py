@@ -1,74 +1,293 @@
+"""The docs' Python runs, and whatever they name exists."""
+
 import re
 import sys
 import types
+from dataclasses import fields
+from datetime import timedelta
+from functools import partial
 
+import click
+import httpx
 import pytest
+from django.contrib.messages.storage import default_storage
+from django.core.handlers.wsgi import WSGIHandler
+from django.http import HttpResponse
+from django.test import RequestFactory
+from django.urls import is_valid_path
 
+import holdshort as hs
+from holdshort.approvals import interventions
+from holdshort.approvals.access import tokens
+from holdshort.approvals.access.rights import Right
+from holdshort.approvals.notifications import channels
 from holdshort.approvals.policies import store
+from holdshort.cli import main
+from holdshort.console.api.urls import api
+from holdshort.hosting.config import Config
+from holdshort.hosting.oidc import Oidc
+from holdshort.runs.clock import clock
+from holdshort.runs.operations import maintenance
+from holdshort.runs.tuning import Tuning
 from holdshort.runs.values import read_json
+from tests.integrations.scripts import LETTER, call, calls
 from tests.support.deployment import ROOT
+from tests.support.model_server import ModelServer
+from tests.support.receivers import Receiver
 
 PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", *sorted((ROOT / "docs").glob("*.md"))]
+TOLD = set()
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+    return re.findall(rf"^ *```{language}\n(.*?)^ *```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+def story(*pages):
+    """This test runs these pages' Python, by calling `load`."""
+    TOLD.update(ROOT / page for page in pages)
+    return pytest.mark.parametrize("page", pages)
 
 
 @pytest.fixture
-def loaded(monkeypatch, tmp_path):
-    """A page's Python, as the module `flows`."""
+def run_page(monkeypatch, tmp_path):
+    """A page's Python, as the module `flows`. `given` is what the page leaves to its reader."""
     monkeypatch.chdir(tmp_path)
 
-    def load(page):
+    def run(page, **given):
         module = types.ModuleType("flows")
+        vars(module).update(given)
         monkeypatch.setitem(sys.modules, "flows", module)
         for block in blocks(page, "python"):
             exec(block, vars(module))
         return module
 
-    return load
+    return run
+
+
+@pytest.fixture
+def load(run_page, page):
+    return partial(run_page, page)
+
+
+@pytest.fixture
+def token(holdshort, monkeypatch):
+    """An operator's. Whatever address a client is given, it reaches the API in this process."""
+    handler = WSGIHandler()
+
+    def application(environ, start_response):
+        answer = handler(environ, start_response)
+        holdshort.work()
+        return answer
+
+    monkeypatch.setattr(hs, "Client", partial(hs.Client, transport=httpx.WSGITransport(application)))
+    monkeypatch.setenv("HOLDSHORT_TOKEN", token := tokens.add(holdshort.user("ada").name, actor="system"))
+    return token
+
+
+@pytest.fixture
+def model(monkeypatch):
+    with ModelServer() as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        yield server
 
 
 @pytest.mark.only("sqlite")
 class TestTheCode:
-    def test_the_readmes_refund(self, holdshort, loaded):
-        run = holdshort.start(loaded("README.md").handle_refund, "A7")
+    @story("README.md")
+    def test_the_readmes_refund(self, holdshort, load):
+        run = holdshort.start(load().handle_refund, "A7")
         run.gate.edit({"amount": 120})
         assert run.output.startswith("paid 120")
 
-    def test_the_tutorials_story(self, holdshort, loaded, tmp_path):
-        run = holdshort.start(loaded("docs/tutorial.md").settle, "Acme", 10)
+    @story("docs/tutorial.md")
+    def test_the_tutorials_story(self, holdshort, load, tmp_path):
+        run = holdshort.start(load().settle, "Acme", 10)
         run.gate.approve()
         run.retry(1, memory={"rate": "80"}, effects={2: "undo"})
         assert (run.gate.title, (tmp_path / "ledger.txt").read_text()) == ("Pay Acme 800", "Acme 900\nAcme -900\n")
 
-    @pytest.mark.parametrize("page", ["docs/tutorial.md", "docs/testing.md"])
-    def test_the_tests_that_are_shown(self, holdshort, loaded, page):
-        (shown,) = (value for name, value in vars(loaded(page)).items() if name.startswith("test_"))
+    @story("docs/tutorial.md", "docs/testing.md")
+    def test_the_tests_that_are_shown(self, holdshort, load):
+        (shown,) = (value for name, value in vars(load()).items() if name.startswith("test_"))
         shown(holdshort)
 
-    def test_the_digest(self, holdshort, loaded):
-        run = holdshort.start(loaded("docs/workflows.md").digest, ["a", "b"])
+    @story("docs/workflows.md")
+    def test_the_digest(self, holdshort, load):
+        run = holdshort.start(load().digest, ["a", "b"])
         run.gate.edit(value=True)
         assert run.output == ["a", "b"]
 
-    def test_the_purchase(self, holdshort, loaded):
-        flows = loaded("docs/actions.md")
+    @story("docs/actions.md")
+    def test_the_purchase(self, holdshort, load):
+        flows = load()
         run = holdshort.start(flows.restock, "tea")
         holdshort.crash_at("after_effect")
         run.gate.approve()
         assert list(flows.ledger) == [run.output]
 
-    def test_the_draft(self, holdshort, loaded):
-        flows = loaded("docs/memory.md")
+    @story("docs/memory.md")
+    def test_the_draft(self, holdshort, load):
+        flows = load()
         run = holdshort.start(flows.hs.workflow(lambda: flows.draft("Acme"), name="drafting"))
         run.retry(1, reason="Acme wants a warmer tone", instructions="Be kind.")
         assert run.output == "Be kind. Mind: ['Acme wants a warmer tone']"
 
+    @story("docs/client.md")
+    def test_the_client(self, holdshort, load, run_page, token, capsys):
+        holdshort.deploy(run_page("README.md").handle_refund)
+        load(token=token)
+        assert capsys.readouterr().out.startswith("paid 100")
+        assert [entry.kind for entry in holdshort.run("refund-A7").entries].count("rewound") == 1
+
+    @story("docs/outside-agents.md")
+    def test_the_gated_tool(self, holdshort, load, token):
+        holdshort.add_policy(effect="allow", match={"category": "email"})
+        flows = load()
+        with flows.client:
+            flows.send_email(**LETTER)
+            assert [(run.status, run.input) for run in flows.client.runs()] == [("completed", LETTER)]
+
+    @story("docs/tool-loop.md")
+    def test_the_tool_loop(self, holdshort, load, model):
+        model.script += [calls(call("look_up", topic="with"), call("send_email", LETTER)), "Sent."]
+        run = holdshort.start(load().research, "What does `with` do?")
+        assert run.gate.title == "Email reader@example.com: The with statement"
+        run.gate.approve()
+        assert run.output == "Sent."
+
+    @story("docs/langgraph.md")
+    def test_the_graph(self, holdshort, load, monkeypatch):
+        from langgraph.graph import START, MessagesState, StateGraph  # slow, and only this story needs it
+
+        builder = StateGraph(MessagesState).add_node("answer", lambda state: {"messages": [("ai", "It wraps.")]})
+        graph = builder.add_edge(START, "answer").compile()
+        monkeypatch.setitem(sys.modules, "my_agent", types.SimpleNamespace(graph=graph))
+        assert holdshort.start(load().research, "What does `with` do?").output == "It wraps."
+
+    @story("docs/notifications.md")
+    def test_the_webhook(self, holdshort, load):
+        root = holdshort.add_user("root", role="admin")
+        with Receiver() as receiver:
+            channel = channels.add(root, name="ops", kind="webhook", target=receiver.url)
+            channels.test(root, "ops")
+        assert load(secret=channel.secret, request=receiver.posts[0]).event["type"] == "test"
+
+    @story("docs/contributing-console.md")
+    def test_the_views(self, holdshort, load):
+        flows = load(Right=Right, HttpResponse=HttpResponse, maintenance=maintenance, interventions=interventions)
+        ada, now = holdshort.user("ada"), clock.now()
+        window = interventions.schedule_maintenance(
+            ada, workflow=None, starts_at=now, ends_at=now + timedelta(hours=1), reason="New disks"
+        )
+
+        def send(method, view, **parts):
+            request = RequestFactory(headers={"Host": "localhost"}).generic(method, "/maintenance/")
+            request.user, request.session = ada, {}
+            request._messages = default_storage(request)
+            return view(request, **parts)
+
+        assert "New disks" in send("GET", flows.windows).text
+        assert send("POST", flows.cancel, id=window.pk).status_code == 302
+        assert "New disks" not in send("GET", flows.windows).text
+
     def test_the_policy_file(self, holdshort):
         (file,) = blocks("docs/policies.md", "json")
         assert len(store.import_(holdshort.add_user("root", role="admin"), read_json(file)).added) == 2
+
+
+def test_every_page_with_python_has_a_story():
+    assert {page for page in PAGES if blocks(page, "py(?:thon)?")} == TOLD
+
+
+def code(page):
+    """Each span of code in the page's text, and each line of its shell blocks."""
+    text = re.sub(r"^ *```.*?^ *```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+    lines = (line for block in blocks(page, "sh") for line in block.replace("\\\n", " ").splitlines())
+    return [*(" ".join(span.split()) for span in re.findall(r"`([^`]+)`", text)), *lines]
+
+
+def rows(page):
+    """The spans of code in each cell of each row of its tables."""
+    lines = (line for line in (ROOT / page).read_text().splitlines() if line.startswith("|"))
+    return [[re.findall(r"`([^`]+)`", cell) for cell in line.split("|")[1:]] for line in lines]
+
+
+def source(*folders):
+    files = (file for folder in folders for file in (ROOT / folder).rglob("*") if file.suffix in (".py", ""))
+    return "\n".join(file.read_text() for file in files if file.is_file())
+
+
+def flags(command):
+    return {"--help", *(name for option in command.params for name in (*option.opts, *option.secondary_opts))}
+
+
+def commands(group=main):
+    for command in group.commands.values():
+        yield from commands(command) if isinstance(command, click.Group) else [command]
+
+
+def test_every_command_and_flag_exists():
+    of_scripts = re.findall(r"--[a-z][a-z-]*", source("scripts", "benchmarks", "tests/chaos"))
+    anywhere, checked = set(of_scripts).union(*map(flags, commands())), 0
+    for page in PAGES:
+        for said in code(page):
+            for line in re.findall(r"(?:^|[ (])holdshort ((?:[a-z]|--)[^)|>]*)", said):
+                command, words, checked = main, line.split(), checked + 1
+                while isinstance(command, click.Group) and words and words[0][0].isalpha() and words[0].islower():
+                    assert words[0] in command.commands, f"{page.name}: {said}"
+                    command = command.commands[words.pop(0)]
+                assert set(re.findall(r"(?<![\w-])--[a-z-]+", line)) <= flags(command), f"{page.name}: {said}"
+            assert not said.startswith("--") or said.split()[0] in anywhere, f"{page.name}: {said}"
+    assert checked > 40
+
+
+def test_the_table_of_commands_is_whole():
+    table = [(names, does) for names, does, *_ in rows("docs/cli.md") if names and names[0] in main.commands]
+    assert {name for names, _ in table for name in names} == set(main.commands)
+    for names, does in table:
+        groups = [main.commands[name] for name in names]
+        assert set(does) == {name for group in groups for name in getattr(group, "commands", ())}, names
+
+
+def test_every_variable_is_read():
+    read = {field.name.upper() for field in fields(Tuning)}
+    read |= set(re.findall(r'environ\.get\("HOLDSHORT_(\w+)', source("holdshort", "approvals", "examples")))
+
+    class Noting(dict):
+        def get(self, name, default):
+            read.add(name.removeprefix("HOLDSHORT_"))
+            return default
+
+    Config.from_environment(Noting())
+    Oidc.read(lambda name: read.add(name) or "staff=viewer")
+    named = {name for page in PAGES for name in re.findall(r"HOLDSHORT_(\w*[A-Z])\b", page.read_text())}
+    named |= {name for names, *_ in rows("docs/settings.md") for name in names}
+    named |= {
+        f"OIDC_{name}" for names, *_ in rows("docs/access.md") for name in names if re.fullmatch("[A-Z_]*[A-Z]", name)
+    }
+    assert named == read
+
+
+def test_every_route_exists():
+    def general(path):
+        return re.sub(r"{\w+}", "{}", path.partition("?")[0].removeprefix("/api/v1"))
+
+    described = api.get_openapi_schema(path_prefix="/api/v1/")["paths"]
+    routes = {(method.upper(), general(path)) for path, methods in described.items() for method in methods}
+    checked = 0
+    for page in PAGES:
+        for said in code(page):
+            if named := re.fullmatch(r"(GET|POST|PUT|PATCH|DELETE) (/\S+)", said):
+                checked += 1
+                assert (named[1], general(named[2])) in routes, f"{page.name}: {said}"
+            # With no method, it may be only the end of a route, or a page of the console.
+            for path in re.findall(r"^/[\w{}/.-]+|/api/v1/[\w{}/.-]+", said):
+                in_api = any(route.endswith(general(path)) for _, route in routes) or path == "/api/v1/openapi.json"
+                in_console = not path.startswith("/api/") and (is_valid_path(path) or path == "/live/")
+                assert in_api or in_console, f"{page.name}: {said}"
+    assert checked > 30
 
 
 def test_every_link_leads_somewhere_and_every_page_is_linked():
