@@ -2,6 +2,7 @@
 
 from django.db.models import Count, QuerySet
 
+from holdshort.approvals import naming
 from holdshort.approvals.access import rights
 from holdshort.approvals.access.models import User
 from holdshort.approvals.alerts.models import Alert, AlertStatus
@@ -19,8 +20,7 @@ def matching(user: User, *, status: AlertStatus | None = None, rule: str = "", r
 
 
 def find(user: User, alert_id: str) -> Alert:
-    alerts, fits = matching(user), alert_id.isascii() and alert_id.isdecimal() and len(alert_id) < 18
-    if alert := alerts.filter(id=alert_id).first() if fits else None:
+    if alert := naming.by_id(matching(user), alert_id):
         return alert
     raise NotFound(f"There is no alert {printable(alert_id, 200)!r}.")
 

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from django.db.models import F, QuerySet
 
+from holdshort.approvals import naming
 from holdshort.approvals.access import rights
 from holdshort.approvals.access.models import User
 from holdshort.approvals.alerts import checking, conditions, firing, sentences
@@ -13,8 +14,8 @@ from holdshort.approvals.alerts.models import AlertRule, AlertStatus, Condition
 from holdshort.approvals.notifications import channels
 from holdshort.runs import journal
 from holdshort.runs.clock import clock
-from holdshort.runs.refusals import Conflict, Invalid, NotFound
-from holdshort.runs.values import Json, printable
+from holdshort.runs.refusals import Conflict, Invalid
+from holdshort.runs.values import Json
 
 MAX_RULES = 100
 PREVIEWED = 10
@@ -42,11 +43,7 @@ def listed(user: User) -> QuerySet[AlertRule]:
 
 
 def find(user: User, key: str) -> AlertRule:
-    """By id, or else by name."""
-    by_id = listed(user).filter(id=key).first() if key.isascii() and key.isdecimal() and len(key) < 18 else None
-    if rule := by_id or listed(user).filter(name=printable(key)).first():
-        return rule
-    raise NotFound(f"There is no alert rule {printable(key, 200)!r}.")
+    return naming.by_id_or_name(listed(user), key, "alert rule")
 
 
 def add(user: User, written: Mapping[str, Json]) -> AlertRule:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from django.db.models import QuerySet
 
+from holdshort.approvals import naming
 from holdshort.approvals.access import rights
 from holdshort.approvals.access.models import User
 from holdshort.approvals.alerts.models import AlertRule
@@ -15,7 +16,7 @@ from holdshort.approvals.notifications.senders import webhook
 from holdshort.approvals.policies.models import Policy
 from holdshort.runs import database, journal
 from holdshort.runs.clock import clock
-from holdshort.runs.refusals import Conflict, Invalid, NotFound
+from holdshort.runs.refusals import Conflict, Invalid
 from holdshort.runs.values import printable
 
 MAX_CHANNELS = 100
@@ -29,11 +30,7 @@ def listed(user: User) -> QuerySet[Channel]:
 
 
 def find(user: User, key: str) -> Channel:
-    """By id, or else by name."""
-    by_id = listed(user).filter(id=key).first() if key.isascii() and key.isdecimal() and len(key) < 18 else None
-    if channel := by_id or listed(user).filter(name=printable(key)).first():
-        return channel
-    raise NotFound(f"There is no channel {printable(key, 200)!r}.")
+    return naming.by_id_or_name(listed(user), key, "channel")
 
 
 def add(user: User, *, name: str, kind: ChannelKind, target: str) -> Channel:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from django.db.models import QuerySet
 
+from holdshort.approvals import naming
 from holdshort.approvals.access import rights
 from holdshort.approvals.access.models import User
 from holdshort.approvals.notifications import channels
@@ -12,8 +13,8 @@ from holdshort.approvals.policies.models import Policy
 from holdshort.approvals.policies.rules import Rule
 from holdshort.runs import database, journal
 from holdshort.runs.clock import clock
-from holdshort.runs.refusals import Conflict, Invalid, NotFound
-from holdshort.runs.values import Json, printable
+from holdshort.runs.refusals import Conflict, Invalid
+from holdshort.runs.values import Json
 from holdshort.runs.values.text import dotted
 
 MAX_POLICIES = 1000
@@ -40,11 +41,7 @@ def listed(user: User) -> QuerySet[Policy]:
 
 
 def find(user: User, key: str) -> Policy:
-    """By id, or else by name."""
-    by_id = listed(user).filter(id=key).first() if key.isascii() and key.isdecimal() and len(key) < 18 else None
-    if policy := by_id or listed(user).filter(name=printable(key)).first():
-        return policy
-    raise NotFound(f"There is no policy {printable(key, 200)!r}.")
+    return naming.by_id_or_name(listed(user), key, "policy")
 
 
 def add(user: User, written: Json) -> Policy:
