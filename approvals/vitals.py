@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from django.db.models import Count, Max, Min, QuerySet, Sum
+from django.db.models import Count, Min, QuerySet, Sum
 
 from holdshort.approvals.alerts.models import Alert, AlertStatus
 from holdshort.approvals.audit import watching
@@ -12,7 +12,8 @@ from holdshort.approvals.gates.models import Gate
 from holdshort.approvals.notifications.models import Delivery
 from holdshort.runs import tallies
 from holdshort.runs.clock import clock
-from holdshort.runs.models import JournalEntry, Run
+from holdshort.runs.finding.indexing import last_entry
+from holdshort.runs.models import Run
 from holdshort.runs.vocabulary import GateKind, GateStatus
 from holdshort.runs.workers import presence
 
@@ -39,7 +40,7 @@ def measure() -> Iterator[Vital]:
         "workers": ("Live workers.", presence.alive().count()),
         "worker_threads": ("Runs that live workers can hold at once.", _one(presence.alive(), Sum("concurrency"))),
         "busy_threads": ("Runs that workers hold.", sum(tallies.by_worker().values())),
-        "journal_position": ("Grows with each entry that is appended.", _one(JournalEntry.objects.all(), Max("id"))),
+        "journal_position": ("Grows with each entry that is appended.", last_entry()),
         "pending_notifications": ("Messages in the outbox.", Delivery.objects.filter(next_at__isnull=False).count()),
         "audit_broken": ("1 if the latest verification failed.", bool(verified and verified.problem)),
         "audit_verified_timestamp_seconds": ("When the trail was last verified.", verified and verified.at.timestamp()),

@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Q, QuerySet
 
 from holdshort.approvals.access import rights
 from holdshort.approvals.access.models import User
 from holdshort.runs import paging
 from holdshort.runs.finding import entries as finding
-from holdshort.runs.finding.sources import ROUTINE, words
-from holdshort.runs.models import JournalEntry, Run
+from holdshort.runs.finding.sources import ROUTINE, in_json, unmasked, words
+from holdshort.runs.models import JournalEntry
 from holdshort.runs.payloads import Kind
-from holdshort.runs.values import dumps, printable
+from holdshort.runs.values import printable
 from holdshort.runs.vocabulary import SYSTEM, Verdict
 
 _CHARACTER = r'([^"\\]|\\.)'
@@ -63,10 +63,9 @@ def entries(user: User, wanted: Filter) -> QuerySet[JournalEntry]:
     if wanted.until:
         found = found.filter(at__lt=wanted.until)
     for word in words(wanted.query):
-        # A search must not confirm a guess at a masked value, so in such a run it looks only at people's reasons.
+        # In a masked run, only people's reasons are searched.
         in_reason = Q(payload__iregex=_leading("reason", f'"{_CHARACTER}*{_literal(word)}')) & ~Q(actor__contains=":")
-        unmasked = ~Exists(Run.objects.filter(id=OuterRef("run"), masked=True))
-        found = found.filter(Q(unmasked) | in_reason, payload__icontains=dumps(word)[1:-1])
+        found = found.filter(unmasked("run") | in_reason, payload__icontains=in_json(word))
     return found
 
 
@@ -91,4 +90,4 @@ def _leading(field: str, value: str) -> str:
 
 def _literal(text: str) -> str:
     """A pattern for this text inside a JSON string, in both databases' dialects."""
-    return "".join(c if c.isalnum() or not c.isascii() else f"\\{c}" for c in dumps(text)[1:-1])
+    return "".join(c if c.isalnum() or not c.isascii() else f"\\{c}" for c in in_json(text))

@@ -2,14 +2,13 @@
 
 from typing import NamedTuple
 
-from django.db.models import Count, Exists, OuterRef, Q, QuerySet
+from django.db.models import Count, Q, QuerySet
 
 from holdshort.approvals.access.models import User
 from holdshort.approvals.gates.models import Gate
 from holdshort.runs.clock import clock
 from holdshort.runs.finding import rows
-from holdshort.runs.finding.sources import Source, words
-from holdshort.runs.models import Run
+from holdshort.runs.finding.sources import Source, unmasked, words
 from holdshort.runs.values import printable
 from holdshort.runs.vocabulary import GateKind, GateStatus
 
@@ -31,10 +30,9 @@ def matching(
     exact = {"status": status, "run": run, "kind": kind}
     gates = gates.filter(**{name: printable(value) for name, value in exact.items() if value})
     wanted, condition = words(query), Q()
-    unmasked = ~Exists(Run.objects.filter(id=OuterRef("run_id"), masked=True))
     for word in wanted:
         in_names = Q(action__icontains=word) | Q(workflow__icontains=word) | Q(run__id__icontains=word)
-        condition &= in_names | Q(unmasked, title__icontains=word)
+        condition &= in_names | Q(unmasked("run_id"), title__icontains=word)
     return rows.matching(gates, SEARCHED, wanted, condition).rows
 
 

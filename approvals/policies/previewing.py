@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from django.db.models import Max, Q
+from django.db.models import Q
 
 from holdshort.approvals.access import masking, rights
 from holdshort.approvals.access.models import User
@@ -12,8 +12,8 @@ from holdshort.approvals.access.sight import Sight
 from holdshort.approvals.gates.models import Gate, Via
 from holdshort.approvals.policies import checking, judging, store
 from holdshort.approvals.policies.rules import Rule
+from holdshort.runs import lately, titles
 from holdshort.runs import payloads as p
-from holdshort.runs import titles
 from holdshort.runs.entries import Entry
 from holdshort.runs.finding import entries as finding
 from holdshort.runs.gatekeeper import Proposal
@@ -103,8 +103,7 @@ def _actions() -> Iterator[Past]:
 
 
 def _confident_steps() -> Iterator[Past]:
-    last = JournalEntry.objects.aggregate(last=Max("id"))["last"] or 0
-    recent = JournalEntry.objects.filter(id__gt=last - _RECENT_ENTRIES, payload__contains='"report":{')
+    recent = lately.newest(_RECENT_ENTRIES).filter(payload__contains='"report":{')
     rows = recent.filter(kind__in=(p.Kind.STEP_COMPLETED, p.Kind.ATTEMPT_FAILED)).order_by("-id")
     entries = [Entry._make(row) for row in rows.values_list(*Entry._fields)[:LATEST]]
     routes = _routes(entries)

@@ -9,8 +9,8 @@ from django.db.models.functions import Upper
 
 from holdshort.runs import database
 from holdshort.runs.finding import indexing
+from holdshort.runs.finding.sources import in_json
 from holdshort.runs.models import JournalEntry, Stretch
-from holdshort.runs.values import dumps
 
 # Stretches are tried in rings, each only if those before it did not fill the page. So a common word is found in the
 # first, without a look at all the stretches that have it.
@@ -19,7 +19,7 @@ _RINGS = (30, 600)
 
 def saying(text: Literal["everything", "people", "facts"], *phrases: str) -> Q:
     """The stretches where such a payload may have all these in its JSON strings, in any case."""
-    words = [word for phrase in phrases for word in dumps(phrase)[1:-1].replace('"', " ").split(" ") if word]
+    words = [word for phrase in phrases for word in in_json(phrase).replace('"', " ").split(" ") if word]
     wanted = Q(*(Q(**{f"{text}__contains": Upper(Value(word))}) for word in words)) or Q(**{f"{text}__gt": ""})
     return wanted | Q(**{f"{text}__isnull": True})
 

@@ -5,11 +5,9 @@ from datetime import datetime
 from itertools import islice
 from typing import NamedTuple
 
-from django.db.models import Exists, OuterRef
-
 from holdshort.runs.finding import entries
-from holdshort.runs.finding.sources import FACTS_BEGIN, WITH_FACTS, words
-from holdshort.runs.models import JournalEntry, Run
+from holdshort.runs.finding.sources import FACTS_BEGIN, WITH_FACTS, in_json, unmasked, words
+from holdshort.runs.models import JournalEntry
 from holdshort.runs.values import Json, dumps, loads, plain
 
 _BATCHES = (20, 500)  # entries: at first, and from then on
@@ -29,9 +27,8 @@ def matching(query: str, limit: int) -> list[Fact]:
 
 
 def _matching(wanted: list[str]) -> Iterator[Fact]:
-    written = [dumps(word)[1:-1] for word in wanted]
-    found = JournalEntry.objects.filter(kind__in=WITH_FACTS, payload__contains=FACTS_BEGIN)
-    found = found.filter(~Exists(Run.objects.filter(id=OuterRef("run"), masked=True)))
+    written = [in_json(word) for word in wanted]
+    found = JournalEntry.objects.filter(kind__in=WITH_FACTS, payload__contains=FACTS_BEGIN).filter(unmasked("run"))
     for word in written:
         found = found.filter(payload__icontains=word)
     before, size = None, _BATCHES[0]
@@ -40,7 +37,7 @@ def _matching(wanted: list[str]) -> Iterator[Fact]:
         for row in batch:
             said = loads(row.payload)
             for place, write in enumerate(said.get("writes") or said.get("memory") or ()):
-                text = f"{dumps(write['key'])[1:-1]} {dumps(value := plain(write['value']))}".casefold()
+                text = f"{in_json(write['key'])} {dumps(value := plain(write['value']))}".casefold()
                 if all(word.casefold() in text for word in written):
                     yield Fact(row.run, f"{row.seq}.{place}", write["key"], value, row.at)
         if len(batch) < size:

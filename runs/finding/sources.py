@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from django.db.models import Model
+from django.db.models import Exists, Model, OuterRef, Q
 
+from holdshort.runs.models import Run
 from holdshort.runs.payloads import Kind
-from holdshort.runs.values import printable
+from holdshort.runs.values import dumps, printable
 
 ROUTINE = (Kind.STARTED, "signed_in", "signed_out")
 """What users do that is neither a decision nor a change."""
@@ -30,3 +31,13 @@ class Source:
 
 def words(query: str) -> list[str]:
     return printable(query, 500).split()[:10]
+
+
+def in_json(text: str) -> str:
+    """As a payload has it, within a string."""
+    return dumps(text)[1:-1]
+
+
+def unmasked(run: str) -> Q:
+    """The rows whose run, named in this column, is not masked. A search must not confirm a guess at a masked value."""
+    return Q(~Exists(Run.objects.filter(id=OuterRef(run), masked=True)))
