@@ -147,7 +147,7 @@ def assign(ids: tuple[str, ...], to: str | None, nobody: bool, note: str | None,
 
 @gates.command()
 @click.argument("id")
-@click.option("--timeout", metavar="DURATION", help="Give up after this long, such as 90s.")
+@options.timeout
 @options.as_json
 def wait(id: str, timeout: str | None, as_json: bool) -> None:
     """Wait for a gate's outcome. The exit status is 0 only if it was approved or edited."""

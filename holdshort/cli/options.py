@@ -17,6 +17,7 @@ WHEN = "such as 'in 2h' or '2030-01-31 09:00', in UTC unless it names a zone"
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 search = click.option("--search", "-q", "q", metavar="WORDS", help="Only those with all of these words.")
+timeout = click.option("--timeout", metavar="DURATION", help="Give up after this long, such as 90s.")
 reason = click.option("--reason", "-r", help="Why. It goes on record.")
 required_reason = click.option("--reason", "-r", required=True, help="Why. It goes on record.")
 

@@ -157,7 +157,7 @@ def journal(id: str, after: int, limit: int, as_json: bool) -> None:
 
 @runs.command()
 @click.argument("id")
-@click.option("--timeout", metavar="DURATION", help="Give up after this long, such as 90s.")
+@options.timeout
 @options.as_json
 def wait(id: str, timeout: str | None, as_json: bool) -> None:
     """Wait for a run to end. The exit status is 0 only if it completed."""
