@@ -155,11 +155,17 @@ def _beside(tx: Transition, action: Action, arguments: Json) -> list[Json]:
     return [effect.shown() for effect in others.reverse()[:_MAX_BESIDE]]
 
 
+def _answered_otherwise(arguments: Json, beside: list[Json]) -> bool:
+    """A call that a question let through had no permit, whose gate would have shown that it was made before."""
+    asked = {call["name"] for call in arguments["calls"] if "answers" in call}
+    return any(call["name"] in asked for effect in beside for call in effect["arguments"]["calls"])
+
+
 def _judge(
     x: Execution, tx: Transition, action: Action, arguments: Json, edit: Edit | None, beside: list[Json]
 ) -> None:
     shown, labels = plain(arguments), tx.life.labels
-    if action.permitted:
+    if action.permitted and not _answered_otherwise(shown, beside):
         title = titles.render(action.title, shown)
         x.put(tx, p.ActionAllowed(name=action.name, title=title, why=["Each of its calls was approved."]))
         return

@@ -275,7 +275,18 @@ def test_a_tools_own_question_can_be_answered_otherwise_in_a_retry(start_agent, 
     run.gate.edit(value="no")
     run.retry(next(step.number for step in run.steps if step.kind == "question"))
     run.gate.edit(value="yes")
+    assert (run.gate.context["already"][0]["result"]["tool_results"], done) == (["send: not sent"], [])
+    run.gate.approve()
     assert (run.status, done, told(model.calls[-1])) == ("completed", ["a"], ["sent to a"])
+
+
+def test_another_wording_of_the_answer_does_not_repeat_the_call_unawares(start_agent, chat):
+    run = start_agent(calls(call("send", to="a")), graph=WAYS_TO_ASK["in a node"](chat))
+    run.gate.edit(value="yes")
+    run.retry(next(step.number for step in run.steps if step.kind == "question"))
+    run.gate.edit(value="Yes")
+    run.gate.skip("It went out before.")
+    assert (run.status, done) == ("completed", ["a"])
 
 
 def test_a_graph_that_cannot_be_told_of_an_earlier_call_fails_rather_than_repeat_it(holdshort, start_agent, chat):
@@ -290,6 +301,7 @@ def test_a_graph_that_cannot_be_told_of_an_earlier_call_fails_rather_than_repeat
     assert (run.error["type"], done) == ("UsageError", ["a"])
     run.retry(next(step.number for step in run.steps if step.kind == "question"))
     run.gate.edit(value="no")
+    run.gate.approve()
     assert (run.status, done) == ("completed", ["a"])
 
 
