@@ -24,6 +24,7 @@ from holdshort.runs.finding import entries, facts, indexing, rows
 from holdshort.runs.models import JournalEntry, Run, Stretch, Wording
 from holdshort.runs.operations import starting
 from holdshort.runs.vocabulary import Verdict
+from holdshort.runs.workers import sweeper
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.only("postgres")
@@ -55,6 +56,7 @@ def publish(text: str, then: str = "") -> None:
 def _short_stretches(monkeypatch, own_seal_key):
     monkeypatch.setattr(indexing, "ENTRIES", 4)
     monkeypatch.setattr(entries, "_RINGS", (3, 10))
+    monkeypatch.setattr(sweeper, "jobs", [])  # nothing here has a timer, and sweeping would take most of the time
 
 
 @pytest.fixture
