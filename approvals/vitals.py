@@ -12,7 +12,7 @@ from holdshort.approvals.gates.models import Gate
 from holdshort.approvals.notifications.models import Delivery
 from holdshort.runs import tallies
 from holdshort.runs.clock import clock
-from holdshort.runs.finding.indexing import last_entry
+from holdshort.runs.journal import last_entry
 from holdshort.runs.models import Run
 from holdshort.runs.vocabulary import GateKind, GateStatus
 from holdshort.runs.workers import presence

@@ -76,6 +76,7 @@ def measure(deployment: Deployment) -> Iterator[Figure]:
     from holdshort.approvals.gates.models import Gate
     from holdshort.approvals.policies import store
     from holdshort.runs.finding import indexing
+    from holdshort.runs.journal import last_entry
     from holdshort.runs.models import JournalEntry, Run
 
     browser = cluster.sign_in("ada")
@@ -90,7 +91,7 @@ def measure(deployment: Deployment) -> Iterator[Figure]:
 
     serve()
     began = time.perf_counter()
-    until(lambda: indexing.last_entry() - indexing.reach() < indexing.ENTRIES, timeout=1800)
+    until(lambda: last_entry() - indexing.reach() < indexing.ENTRIES, timeout=1800)
     yield Figure("for a server to index all of it for searches", time.perf_counter() - began, "s")
     until(lambda: Alert.objects.count() >= crowd.FAILED + crowd.PARKED, timeout=300)
     with psycopg.connect(cluster.database_url, autocommit=True) as connection:

@@ -7,6 +7,7 @@ import asyncio
 import json
 import sys
 import time
+from collections.abc import Iterator
 from statistics import median, quantiles
 
 from websockets.asyncio.client import ClientConnection, connect
@@ -16,38 +17,45 @@ from benchmarks.systems.holdshort_cluster import Cluster, running
 from holdshort.console.live import patches
 from tests.support.waiting import until
 
-USERS, GATES, DECISIONS = 20, 50, 20
+USERS, GATES, DECISIONS = 20, 50, 40
 WATCHING = ["/gates/", "/gates/", "/gates/?tab=all", "/", "/", "/runs/?status=waiting", "/audit/"]
 ELSEWHERE = 3  # more tabs of each user, on runs that the decisions do not touch
 QUIET = 0.5  # seconds without a change, before each decision
 
 
 class Tab:
-    """Keeps its regions as a browser does, and notes when each change came."""
+    """Notes when each message came, and reads them only later: real tabs don't share the server's cores."""
 
     def __init__(self, page: str, socket: ClientConnection) -> None:
-        self.page, self.regions, self.changed_at = page, dict[str, str](), time.monotonic()
-        self._changed = asyncio.Event()
+        self.page, self.regions, self.heard_at = page, dict[str, str](), 0.0
+        self._unread: list[tuple[float, str | bytes]] = []
         self._listening = asyncio.create_task(self._listen(socket))
 
     async def _listen(self, socket: ClientConnection) -> None:
         async for message in socket:
+            if '"#' in message:
+                self.heard_at = time.monotonic()
+                self._unread.append((self.heard_at, message))
+
+    def read(self) -> Iterator[float]:
+        """Apply each message as a browser does, and give its time."""
+        while self._unread:
+            at, message = self._unread.pop(0)
             for key, sent in json.loads(message).items():
                 if key.startswith("#"):
                     self.regions[key] = patches.applied(self.regions.get(key, ""), sent)
-                    self.changed_at = time.monotonic()
-                    self._changed.set()
+            yield at
 
     def shows_as_decided(self, run: str, gate: str) -> bool:
         """The gate's row has left the lists and joined the trail, and its run's has left those that wait."""
         link = f'href="/runs/{run}/' if self.page.startswith("/runs/") else f'href="/gates/{gate}/'
         return any(link in html for html in self.regions.values()) == (self.page == "/audit/")
 
-    async def told(self, run: str, gate: str) -> float:
-        while not self.shows_as_decided(run, gate):
-            self._changed.clear()
-            await self._changed.wait()
-        return self.changed_at
+    def told(self, run: str, gate: str) -> float:
+        for at in self.read():
+            if self.shows_as_decided(run, gate):
+                return at
+        raise AssertionError(f"A tab on {self.page} was never told of the decision on {run}.")
 
 
 def measure(cluster: Cluster) -> list[Figure]:
@@ -62,8 +70,14 @@ def measure(cluster: Cluster) -> list[Figure]:
     gates = [park(number) for number in range(GATES)]
     cookies = [cluster.sign_in(f"user{number}").cookies["holdshort_session"] for number in range(USERS)]
     owners = [f"user{number}" for number in range(USERS) for _ in range(number % 4)]
-    for gate, owner in zip(gates[DECISIONS:], owners, strict=True):
+    unowned = GATES - len(owners)  # the oldest, which everyone's inbox shows
+    for gate, owner in zip(gates[unowned:], owners, strict=True):
         assigning.assign(cluster.operator, gate, owner)
+
+    def replace(number: int) -> None:
+        gates.append(park(len(gates)))
+        assigning.assign(cluster.operator, gates[unowned + number], None)
+        assigning.assign(cluster.operator, gates[-1], owners[number % len(owners)])
 
     async def open_tab(cookie: str, page: str) -> Tab:
         headers = {"Cookie": f"holdshort_session={cookie}"}
@@ -76,15 +90,22 @@ def measure(cluster: Cluster) -> list[Figure]:
         watching = [await open_tab(cookie, page) for cookie in cookies for page in WATCHING]
         others = [await open_tab(each, f"/runs/run-{GATES - 1 - n}/") for each in cookies for n in range(ELSEWHERE)]
         tabs, delays = [*watching, *others], list[float]()
-        for number, gate in enumerate(gates[:DECISIONS]):
-            while not all(tab.regions and time.monotonic() - tab.changed_at > QUIET for tab in tabs):
+
+        async def quiet() -> None:
+            await asyncio.sleep(QUIET)
+            while not all(0 < tab.heard_at < time.monotonic() - QUIET for tab in tabs):
                 await asyncio.sleep(0.1)
-            run = f"run-{number}"
+
+        for number in range(DECISIONS):
+            await quiet()
+            for tab in tabs:
+                list(tab.read())
+            run, gate = f"run-{number}", gates[number]
             assert not any(tab.shows_as_decided(run, gate) for tab in watching)
-            waiting = asyncio.gather(*(tab.told(run, gate) for tab in watching))
             began = await asyncio.to_thread(cluster.decide, run)
-            delays += [(at - began) * 1000 for at in await asyncio.wait_for(waiting, 60)]
-            await asyncio.to_thread(park, GATES + number)
+            await quiet()
+            delays += [(tab.told(run, gate) - began) * 1000 for tab in watching]
+            await asyncio.to_thread(replace, number)
         return delays
 
     delays = asyncio.run(watch())

@@ -29,6 +29,8 @@ from holdshort.runs.values import printable
 E = TypeVar("E", bound=StrEnum)
 T = TypeVar("T")
 
+REFRESH_SECONDS = 15  # every open page is rendered this often, for what changes by the clock alone
+
 
 class Request(HttpRequest):
     """A request of someone who is signed in and may use the console."""

@@ -1,10 +1,11 @@
 """Everything that differs between SQLite and PostgreSQL, and the journal's statements, written by hand."""
 
+import json
 import logging
 import threading
 import time
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from functools import cache
@@ -53,6 +54,13 @@ def serialize(name: str) -> None:
 def row_lock() -> str:
     """The end of a query that locks the rows that it finds."""
     return "" if is_sqlite() else " FOR NO KEY UPDATE"
+
+
+def among(texts: Collection[str]) -> tuple[str, Any]:
+    """The end of a condition such as `id IN …`, and its one parameter."""
+    if is_sqlite():
+        return "IN (SELECT value FROM json_each(%s))", json.dumps(list(texts))
+    return "= ANY(%s::text[])", list(texts)
 
 
 def now() -> datetime:

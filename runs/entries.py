@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
 from dataclasses import MISSING, fields
 from datetime import UTC, datetime
 from typing import NamedTuple, get_args
@@ -68,16 +67,6 @@ def chain(
     """The entry that follows the one whose hash is `previous`, which is empty before the first."""
     unsealed = Entry(run, seq, str(kind), step, actor, at, payload, "")
     return unsealed._replace(hash=_digest(previous, unsealed))
-
-
-def first_broken(entries: Iterable[Entry]) -> Entry | None:
-    """The first entry of a journal that does not follow from those before it."""
-    previous = ""
-    for seq, entry in enumerate(entries, start=1):
-        if entry.seq != seq or not follows(previous, entry):
-            return entry
-        previous = entry.hash
-    return None
 
 
 def follows(previous: str, entry: Entry) -> bool:

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from django.db import transaction
+from django.db.models import Max
 
 from holdshort.runs import database
 from holdshort.runs import payloads as p
@@ -39,6 +40,11 @@ def history(run_id: str, *, through: int | None = None) -> History:
         except StopIteration:
             pass
     raise no_such_run(run_id)
+
+
+def last_entry() -> int:
+    """The id of the newest entry of all journals."""
+    return JournalEntry.objects.aggregate(last=Max("id"))["last"] or 0
 
 
 def no_such_run(run_id: str) -> NotFound:

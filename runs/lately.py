@@ -7,7 +7,7 @@ from decimal import Decimal
 from django.db.models import QuerySet
 
 from holdshort.runs import payloads as p
-from holdshort.runs.finding.indexing import last_entry
+from holdshort.runs.journal import last_entry
 from holdshort.runs.models import JournalEntry
 from holdshort.runs.values import loads
 

@@ -48,12 +48,14 @@ class Sight:
         return run.masked and bool(self.hidden([run.id]))
 
     def hidden(self, run_ids: Collection[str]) -> set[str]:
-        runs, user = Run.objects.filter(id__in=set(run_ids), masked=True), self._user
+        if not (masked := _masked_among(run_ids)):
+            return set()
+        runs, user = Run.objects.filter(id__in=masked), self._user
         if user and rights.may(user, rights.Right.REVEAL):
             runs = runs.exclude(root__in=Reveal.objects.filter(user=user, until__gt=clock.now()).values("root"))
         if user:  # an agent that runs elsewhere sent these values itself, and must hear how they were edited
             runs = runs.exclude(kind="outside", started_by=user.name)
-        return set(runs.values_list("id", flat=True)) if run_ids else set()
+        return set(runs.values_list("id", flat=True))
 
     def ends(self, runs: Sequence[Run]) -> dict[str, listing.Ends]:
         found = listing.ends(runs)
@@ -100,6 +102,13 @@ class Sight:
                 return
         with histories.reading(run, through=masking.entry) as history:
             yield history
+
+
+def _masked_among(run_ids: Collection[str]) -> list[str]:
+    """Every list asks, and the answer is nearly always none."""
+    among, ids = database.among(set(run_ids))
+    query = f"SELECT id FROM runs_run WHERE masked AND id {among}"
+    return [id for (id,) in database.execute(query, [ids]).fetchall()] if run_ids else []
 
 
 def _mask(gate: Gate) -> None:

@@ -26,7 +26,8 @@ _ON_THE_OVERVIEW = 3
 @register.simple_tag
 def firing(user: User) -> dict[str, Any]:
     found = listing.matching(user, status=AlertStatus.FIRING)
-    return {"total": found.count(), "newest": alerts.with_gates(found.order_by("-id")[:_ON_THE_OVERVIEW])}
+    total = found.count()
+    return {"total": total, "newest": alerts.with_gates(found.order_by("-id")[:_ON_THE_OVERVIEW]) if total else []}
 
 
 @register.simple_tag

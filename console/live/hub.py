@@ -4,25 +4,25 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Callable, Collection, Hashable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from channels.layers import get_channel_layer
 
-from holdshort.approvals.access.models import User
 from holdshort.console import changes
 from holdshort.console.live import regions, rendering
 from holdshort.console.live.rendering import FRAME, Rendering
 from holdshort.console.live.tab import Tab
+from holdshort.console.screens import REFRESH_SECONDS
 from holdshort.runs import database
 
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
 PULSE_SECONDS = 1
-REFRESH_SECONDS = 15  # everything is rendered this often, for what changes by the clock alone
 _LOOKING = "looking"
 
 _thread = ThreadPoolExecutor(1, thread_name_prefix="holdshort-live")
@@ -94,27 +94,26 @@ class Hub:
         for tab in due:
             tab.stale = False
         users = await ask(rendering.admitted, [tab.reader for tab in due]) if due else {}
-        made: dict[tuple[str, ...], Rendering] = {}
-        known: dict[Hashable, Any] = {}
-
-        async def rendered(user: User, url: str, zone: str) -> Rendering:
-            own, shared = (url, zone, user.role, user.name), (url, zone, user.role)
-            if not (found := made.get(own) or made.get(shared)):
-                found = await ask(rendering.render, user, url, zone, known)
-                made[own if found.personal else shared] = found
-            return found
-
+        pages: defaultdict[tuple[str, str], list[Tab]] = defaultdict(list)
         for tab, (url, stale) in due.items():
             if tab.reader not in users:
                 tab.end()
             elif stale:
-                page = await rendered(users[tab.reader], url, tab.reader.zone)
+                pages[url, tab.reader.zone].append(tab)
+        known: dict[Hashable, Any] = {}
+
+        async def rendered(tabs: list[Tab], url: str, zone: str) -> Iterator[tuple[Tab, Rendering]]:
+            made = await ask(rendering.for_each, [users[tab.reader] for tab in tabs], url, zone, known)
+            return zip(tabs, made, strict=True)
+
+        for (url, zone), tabs in pages.items():
+            for tab, page in await rendered(tabs, url, zone):
                 if tab.url == url:
                     tab.name, tab.watches = users[tab.reader].name, page.watches
                     tab.offer(page.regions, state="live")
-        for tab, (_, stale) in due.items():
-            if (stale or frames) and not tab.ended:
-                tab.offer((await rendered(users[tab.reader], FRAME, "UTC")).regions)
+        if framed := [tab for tab, (_, stale) in due.items() if (stale or frames) and not tab.ended]:
+            for tab, frame in await rendered(framed, FRAME, "UTC"):
+                tab.offer(frame.regions)
         self._introduce()
 
     async def _listen(self) -> None:
@@ -143,16 +142,16 @@ class Hub:
 
     async def _watch(self) -> None:
         """Notices without any hint that runs have moved, workers have gone or users have signed out."""
-        end, workers, refreshed = 0, list[str](), time.monotonic()
+        end, workers, refreshed = 0, list[str](), time.monotonic() // REFRESH_SECONDS
         while True:
             await asyncio.sleep(PULSE_SECONDS)
             if self.tabs:
                 with suppress(*database.UNAVAILABLE):
                     before, (end, workers) = (end, workers), await ask(rendering.pulse)
                     unheard = (end != before[0] and not self._hinted) or workers != before[1]
-                    if unheard or time.monotonic() - refreshed > REFRESH_SECONDS:
-                        refreshed = time.monotonic()
-                        regions.rows.clear()
+                    if due := refreshed != (refreshed := time.monotonic() // REFRESH_SECONDS):
+                        regions.kept.clear()
+                    if unheard or due:
                         self.changed(None)
                 self._hinted = False
                 self._wake.set()

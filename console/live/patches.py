@@ -2,8 +2,9 @@
 
 import re
 from functools import lru_cache
+from itertools import pairwise
 
-_PIECES = re.compile(r"(?=<(?:tr|li)[ >])")  # `live.js` cuts at the same places
+_ROW = re.compile(r"<(?:tr|li)[ >]")  # `live.js` too cuts before each
 
 Patch = list[str | list[int]]
 """In order: new text, or the start and the end of a run of the old pieces."""
@@ -33,4 +34,5 @@ def applied(old: str, patch: Patch | str) -> str:
 
 @lru_cache(maxsize=128)
 def pieces(html: str) -> list[str]:
-    return [piece for piece in _PIECES.split(html) if piece]
+    cuts = [0, *(row.start() for row in _ROW.finditer(html)), len(html)]
+    return [html[start:end] for start, end in pairwise(cuts) if start < end]

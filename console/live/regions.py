@@ -1,6 +1,6 @@
 """`{% live "id" %}…{% endlive %}` marks a part of a page that the socket keeps up to date.
 
-Within one, `{% row gate %}…{% endrow %}` marks a part that need not be rendered again while what it names is the same.
+Within one, `{% rows gate in gates %}…{% endrows %}` is a `for` that does not render an item again while it is the same.
 """
 
 from collections.abc import Hashable
@@ -13,9 +13,9 @@ from django.utils.html import format_html
 
 register = template.Library()
 
-_MOST_ROWS = 5000
-rows: dict[Hashable, str] = {}
-"""Emptied at each full refresh, so that a row that depends on the clock is right by then."""
+_MOST_KEPT = 5000
+kept: dict[Hashable, str] = {}
+"""Rendered rows. Emptied at each full refresh, so that a row that depends on the clock is right by then."""
 
 
 @register.simple_block_tag(takes_context=True)
@@ -27,34 +27,38 @@ def live(context: Context, content: str, id: str) -> str:
 
 
 @register.tag
-def row(parser: Parser, token: Token) -> template.Node:
-    content = parser.parse(("endrow",))
+def rows(parser: Parser, token: Token) -> template.Node:
+    _, name, _, items = token.split_contents()
+    content = parser.parse(("endrows",))
     parser.delete_first_token()
-    return _Row(content, [parser.compile_filter(name) for name in token.split_contents()[1:]])
+    return _Rows(content, name, parser.compile_filter(items))
 
 
-class _Row(template.Node):
-    def __init__(self, nodelist: NodeList, shown: list[FilterExpression]) -> None:
-        self.nodelist, self._shown = nodelist, shown
+class _Rows(template.Node):
+    def __init__(self, nodelist: NodeList, name: str, items: FilterExpression) -> None:
+        self.nodelist, self._name, self._items = nodelist, name, items
 
     def render(self, context: Context) -> str:
+        def row(item: object) -> str:
+            with context.push({self._name: item}):
+                return self.nodelist.render(context)
+
+        items = self._items.resolve(context)
         if (page := context.get("live_page")) is None:
-            return self.nodelist.render(context)
-        key = (self, page, *(_likeness(each.resolve(context)) for each in self._shown))
-        if (html := rows.get(key)) is None:
-            if len(rows) >= _MOST_ROWS:
-                rows.clear()
-            html = rows[key] = self.nodelist.render(context)
-        return html
+            return "".join(map(row, items))
+        if len(kept) >= _MOST_KEPT:
+            kept.clear()
+        keys = ((item, (self, page, _likeness(item))) for item in items)
+        return "".join(kept.get(key) or kept.setdefault(key, row(item)) for item, key in keys)
 
 
-def _likeness(shown: object) -> Hashable:
-    """By content, so that a masked copy is not taken for its original."""
-    if not isinstance(shown, Model):
-        return shown
-    said = vars(shown)
+def _likeness(item: object) -> Hashable:
+    """A model's is its content, so that a masked copy is not taken for its original."""
+    if not isinstance(item, Model):
+        return item
+    said = vars(item)
     if "_likeness" not in said:  # a round shows the same copy to many
-        values = (value for name, value in said.items() if not name.startswith("_"))
+        values = (value for name, value in said.items() if name[0] != "_")
         said["_likeness"] = tuple(repr(value) if isinstance(value, list | dict) else value for value in values)
     likeness: Hashable = said["_likeness"]
     return likeness

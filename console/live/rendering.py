@@ -8,7 +8,6 @@ from urllib.parse import unquote, urlsplit
 from django.contrib import auth
 from django.contrib.sessions.backends.db import SessionStore
 from django.contrib.sessions.models import Session
-from django.db.models import Max
 from django.http import QueryDict
 from django.template.loader import render_to_string
 from django.urls import Resolver404, resolve
@@ -18,7 +17,7 @@ from holdshort.approvals.access import rights
 from holdshort.approvals.access.models import User
 from holdshort.console.screens import PAGES, Request, Screen, once
 from holdshort.runs import database
-from holdshort.runs.models import JournalEntry
+from holdshort.runs.journal import last_entry
 from holdshort.runs.refusals import Refusal
 from holdshort.runs.workers import presence
 
@@ -66,12 +65,22 @@ def admitted(readers: Iterable[Reader]) -> dict[Reader, User]:
 
 def pulse() -> tuple[int, list[str]]:
     """The journal's end and the live workers: what changes without a hint when Redis or a worker is gone."""
-    end = JournalEntry.objects.aggregate(last=Max("id"))["last"] or 0
-    return end, sorted(presence.alive().values_list("id", flat=True))
+    return last_entry(), sorted(presence.alive().values_list("id", flat=True))
 
 
-def render(user: User, url: str, zone: str, round: dict[Hashable, Any]) -> Rendering:
-    """Anything that is not a page for this user has no regions. `round` is shared by the renderings of one moment."""
+def for_each(users: Iterable[User], url: str, zone: str, round: dict[Hashable, Any]) -> list[Rendering]:
+    """One page as each of them sees it. `round` is shared by the renderings of one moment."""
+    made: dict[str | int, Rendering] = {}  # by role, or if it is personal by user
+
+    def seen_by(user: User) -> Rendering:
+        found = made.get(user.pk) or made.get(user.role) or _render(user, url, zone, round)
+        return made.setdefault(user.pk if found.personal else user.role, found)
+
+    return list(map(seen_by, users))
+
+
+def _render(user: User, url: str, zone: str, round: dict[Hashable, Any]) -> Rendering:
+    """Anything that is not a page for this user has no regions."""
     request, regions = Request(), dict[str, str]()
     try:
         parts = urlsplit(url)
@@ -101,7 +110,7 @@ def render(user: User, url: str, zone: str, round: dict[Hashable, Any]) -> Rende
 
 
 def _screen(request: Request) -> Screen | None:
-    match = request.resolver_match = resolve(request.path)
+    match = request.resolver_match = once(request, ("route", request.path), lambda: resolve(request.path))
     if match.func not in PAGES:
         return None
     view, right = PAGES[match.func]

@@ -57,7 +57,8 @@ class Socket(AsyncWebsocketConsumer):
         with suppress(OSError, RuntimeError):  # the tab has just gone
             while True:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(tab.ready.wait(), BEAT_SECONDS)
+                    async with asyncio.timeout(BEAT_SECONDS):
+                        await tab.ready.wait()
                 if tab.ended:
                     hub.leave(tab)
                     await self.close(SIGNED_OUT)

@@ -1,5 +1,7 @@
 """Who did what, and why."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 from django.http import HttpResponse
@@ -10,12 +12,27 @@ from holdshort.approvals.audit import listing, sentences, watching
 from holdshort.console import downloads
 from holdshort.console.screens import Request, Screen, choice, done, form, moment, page
 from holdshort.runs.entries import Entry
-from holdshort.runs.models import JournalEntry
 from holdshort.runs.refusals import Invalid
-from holdshort.runs.values import loads
+from holdshort.runs.values import Json, loads
 from holdshort.runs.vocabulary import Verdict
 
 _FILTERS = ("q", "actor", "action", "verdict", "run", "kind", "since", "until")
+
+
+@dataclass(frozen=True)
+class Row:
+    """Its parts are made only if it is rendered: most rows of a live update are kept from the one before."""
+
+    id: int
+    entry: Entry
+
+    @cached_property
+    def said(self) -> Json:
+        return loads(self.entry.payload)
+
+    @property
+    def deed(self) -> str:
+        return sentences.deed(self.entry)
 
 
 @page()
@@ -30,11 +47,8 @@ def show(request: Request) -> Screen:
         shown = listing.page(request.user, wanted(request), cursor=asked.get("cursor"))
     except Invalid as problem:
         return Screen("audit.html", context | {"problem": problem}, watches=(), status=422)
-    return Screen(
-        "audit.html",
-        context | {"page": shown, "rows": list(map(_row, shown.items, Sight(None).entries(shown.items)))},
-        personal=False,
-    )
+    rows = [Row(row.pk, entry) for row, entry in zip(shown.items, Sight(None).entries(shown.items), strict=True)]
+    return Screen("audit.html", context | {"page": shown, "rows": rows}, personal=False)
 
 
 @form()
@@ -62,8 +76,3 @@ def wanted(request: Request) -> listing.Filter:
         until=moment(request, typed["until"], field="until", end=True),
         people=not (request.GET.get("all") or typed["actor"] or typed["kind"]),
     )
-
-
-def _row(row: JournalEntry, entry: Entry) -> dict[str, Any]:
-    said = loads(entry.payload)
-    return {"id": row.pk, "entry": entry, "deed": sentences.deed(entry), "said": said, "gate": said.get("gate")}

@@ -27,6 +27,11 @@ def open_gates(user: User) -> QuerySet[Gate]:
     return rights.gates(user).filter(status=GateStatus.OPEN).defer(*LARGE)
 
 
+def audiences(request: Request) -> dict[listing.Audience, int]:
+    """How many open gates each has."""
+    return once(request, "audiences", lambda: listing.by_audience(open_gates(request.user)))
+
+
 def narrowed(gates: QuerySet[Gate], asked: QueryDict) -> QuerySet[Gate]:
     return listing.matching(gates, kind=choice(asked, "kind", GateKind), query=asked.get("q", ""))
 
@@ -40,7 +45,7 @@ def narrowing(asked: QueryDict) -> str:
 def show(request: Request) -> Screen:
     user, asked = request.user, request.GET
     tab = asked.get("tab") or ("mine" if rights.may(user, Right.DECIDE) else "all")
-    counts = once(request, "audiences", lambda: listing.by_audience(open_gates(user)))
+    counts = audiences(request)
     own = frozenset(audience for audience in counts if audience.includes(user))
     shared = _shared_page(request, own if tab == "mine" else None) if request.live and tab != "settled" else None
     mine = sum(counts[audience] for audience in own)
@@ -72,13 +77,13 @@ def _shared_page(request: Request, own: frozenset[listing.Audience] | None) -> p
     """The same page where it can be cut from the most urgent gates, which a round of live updates reads once."""
     asked, order = request.GET, listing.MOST_URGENT_FIRST
 
-    def most_urgent() -> paging.Page[Gate]:
-        found = narrowed(open_gates(request.user), asked)
-        return Sight(None).page(paging.page(found, order, cursor=asked.get("cursor"), limit=_SHARED))
+    def most_urgent() -> tuple[list[tuple[Gate, listing.Audience]], bool]:
+        found = paging.page(narrowed(open_gates(request.user), asked), order, cursor=asked.get("cursor"), limit=_SHARED)
+        return [(gate, listing.Audience.of(gate)) for gate in Sight(None).gates(found.items)], bool(found.next)
 
-    first = once(request, ("most urgent", narrowing(asked), asked.get("cursor")), most_urgent)
-    shown = paging.cut([gate for gate in first.items if own is None or listing.Audience.of(gate) in own], order)
-    too_few = first.next and not shown.next
+    first, more = once(request, ("most urgent", *map(asked.get, ("q", "kind", "cursor"))), most_urgent)
+    shown = paging.cut([gate for gate, audience in first if own is None or audience in own], order)
+    too_few = more and not shown.next
     return None if too_few or any(gate.masked for gate in shown.items) else shown  # this user may have revealed it
 
 

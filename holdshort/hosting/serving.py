@@ -83,6 +83,7 @@ def serve(
 
     options = uvicorn.Config(application, lifespan="off", log_config=None, access_log=False, server_header=False)
     options.timeout_graceful_shutdown, options.ws_max_size = 2, 2**16
+    options.ws_per_message_deflate = False  # updates are small, and each tab would compress its own copy
     server = uvicorn.Server(options)
 
     async def run() -> None:

@@ -1,14 +1,13 @@
 """Embedded, there is no broker to tell a server what other processes wrote, so it watches the journal's end."""
 
-from django.db.models import Max
-
 from holdshort.runs.hints import hints
+from holdshort.runs.journal import last_entry
 from holdshort.runs.models import JournalEntry
 
 
 class Tail:
     def __init__(self) -> None:
-        self._seen = JournalEntry.objects.aggregate(last=Max("id"))["last"] or 0
+        self._seen = last_entry()
 
     def __call__(self) -> bool:
         new = list(JournalEntry.objects.filter(id__gt=self._seen).order_by("id").values_list("id", "run")[:5000])

@@ -9,6 +9,7 @@ from django.db.models import Max, QuerySet
 
 from holdshort.runs import database
 from holdshort.runs.finding.sources import FACTS_BEGIN, ROUTINE, WITH_FACTS, Source
+from holdshort.runs.journal import last_entry
 from holdshort.runs.models import JournalEntry, Run, Stretch, Wording
 from holdshort.runs.vocabulary import SYSTEM
 
@@ -110,10 +111,6 @@ class Indexer:
 def reach() -> int:
     """The id of the last entry that is indexed."""
     return Stretch.objects.aggregate(last=Max("last"))["last"] or 0
-
-
-def last_entry() -> int:
-    return JournalEntry.objects.aggregate(last=Max("id"))["last"] or 0
 
 
 def forget(runs: QuerySet[Run], sources: Sequence[Source]) -> None:

@@ -11,6 +11,7 @@ from django.db.models.functions import Upper
 from holdshort.runs import database
 from holdshort.runs.finding import indexing
 from holdshort.runs.finding.sources import Source
+from holdshort.runs.journal import last_entry
 from holdshort.runs.models import JournalEntry, Wording
 
 M = TypeVar("M", bound=Model)
@@ -31,7 +32,7 @@ def matching(rows: QuerySet[M], source: Source, words: Sequence[str], condition:
     if not words or database.is_sqlite():
         return Found(rows)
     reach = indexing.reach()  # first: what is indexed meanwhile is then found twice, and never missed
-    if indexing.last_entry() - reach > _FAR_BEHIND:
+    if last_entry() - reach > _FAR_BEHIND:
         return Found(rows)
     runs = list(JournalEntry.objects.filter(id__gt=reach).values_list("run", flat=True))
     moved = Q(**{f"{source.run}__in": _listed(runs)})

@@ -4,14 +4,17 @@ from contextlib import contextmanager
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
+from django.urls import resolve
 from playwright.sync_api import expect
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
+from holdshort.console.screens import PAGES
 from holdshort.examples.refund import STALE_RULE
 from tests.console.flows import HOSTILE
 from tests.support.browser import chromium, sign_in, watch
 from tests.support.deployment import Deployment
+from tests.support.waiting import until
 
 APPS = ["holdshort.examples.refund", "holdshort.examples.deploy", "tests.console.flows"]
 
@@ -237,7 +240,7 @@ def test_a_list_is_edited_and_decided_on_a_phone(page, api):
     assert shipped | {"lines": None} == gate["arguments"]["shipment"] | {"lines": None}
 
 
-def test_hostile_text_stays_text_and_pages_are_accessible_in_light_and_dark(page, api):
+def test_hostile_text_stays_text_and_every_page_is_accessible_in_light_and_dark(page, api, site):
     run = api.start("hostile", text=HOSTILE)
     action = api.gate(run)
     api.decide(action, "approve", reason=HOSTILE)
@@ -245,30 +248,38 @@ def test_hostile_text_stays_text_and_pages_are_accessible_in_light_and_dark(page
     api.decide(question, "edit", value=HOSTILE)
     api.wait(run)
     waiting = api.gate(api.start("hostile", text=HOSTILE))["id"]
+    policy = api.post("/policies", json={"name": "Posts", "effect": "hold", "match": {"action": "post"}}).json()["id"]
+    rule = api.post("/alert-rules", json={"name": "Open", "condition": "gate_open", "after": 0}).json()["id"]
+    until(lambda: api.items("/alerts", status="firing"))
     here, axe, violations = f"/runs/{run}/", Axe(), []
-    paths = ["/", "/gates/", f"/gates/{waiting}/", f"/gates/{question['id']}/", "/runs/", f"{here}?step=1"]
-    paths += [
-        f"{here}memory/",
-        f"{here}retry/?step=2",
-        "/audit/",
-        "/search/?q=onerror",
-        f"/selected/gates/?id={waiting}",
-    ]
+    quoting = ["/", "/gates/", f"/gates/{waiting}/", f"/gates/{question['id']}/", f"/selected/gates/?id={waiting}"]
+    quoting += ["/runs/", f"{here}?step=1", f"{here}memory/", f"{here}retry/?step=2", "/audit/", "/search/?q=onerror"]
+    quoting += [f"{here}memory/{api.items(f'{here}memory')[0]['id']}/", "/alerts/"]
+    others = ["/workers/", "/maintenance/", "/start/", f"{here}rollback/?step=1", f"/alerts/rules/{rule}/"]
+    others += ["/policies/", f"/policies/{policy}/", "/settings/user/", "/settings/channels/new/"]
+    others += [f"/settings/{each}/" for each in ("users", "groups", "tokens", "password", "channels")]
+    downloads = [f"{here}whole/", f"/gates/{waiting}/whole/", "/policies/export/"]
+    assert {resolve(path.partition("?")[0]).func for path in (*quoting, *others, *downloads)} == set(PAGES)
 
-    for path in [*paths, "/workers/", "/maintenance/", "/start/", f"{here}rollback/?step=1"]:
-        visit(page, path)
-        assert page.locator("main img, main script:not([src^='/static/'])").count() == 0, path
-        if path in paths:
-            assert "<img src=/x" in (shown := page.inner_text("main")), path
-            assert "\u202e" not in shown, path
-        for scheme, options in (("light", {}), ("dark", {"runOnly": ["color-contrast"]})):
+    def audit(path):
+        for scheme, options in (("light", {}), ("dark", {"runOnly": ["color-contrast"]})):  # only colours differ
             page.emulate_media(color_scheme=scheme)
             found = axe.run(page, options={"resultTypes": ["violations"], **options}).response["violations"]
-            violations += [
-                (path, scheme, each["id"], each["nodes"][0]["html"])
-                for each in found
-                if each["impact"] in ("serious", "critical")
-            ]
+            serious = [each for each in found if each["impact"] in ("serious", "critical")]
+            violations.extend((path, scheme, each["id"], each["nodes"][0]["html"]) for each in serious)
+
+    for path in (*quoting, *others):
+        visit(page, path)
+        assert page.locator("main img, main script:not([src^='/static/'])").count() == 0, path
+        if path in quoting:
+            assert "<img src=/x" in (shown := page.inner_text("main")), path
+            assert "\u202e" not in shown, path
+        audit(path)
+    api.delete(f"/policies/{policy}")
+    api.delete(f"/alert-rules/{rule}")
+    page.context.clear_cookies()
+    page.goto("/login/")
+    audit("/login/")
     assert violations == []
 
 

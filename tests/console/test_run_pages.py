@@ -128,7 +128,7 @@ def test_no_page_asks_more_queries_as_data_grows(holdshort, visitor, world):
         for place, page in enumerate(
             [*pages, f"/runs/{fan.id}/memory/", "/audit/?all=1", "/workers/", "/search/?q=A7"]
         ):
-            overview._charts.cache_clear()
+            overview._trends.cache_clear()
             with CaptureQueriesContext(connection) as asked:
                 ada.read(page)
             counted[place] = len(asked)

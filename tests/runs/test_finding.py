@@ -21,6 +21,7 @@ from holdshort.runs import database, journal, listing
 from holdshort.runs import payloads as p
 from holdshort.runs.clock import clock
 from holdshort.runs.finding import entries, facts, indexing, rows
+from holdshort.runs.journal import last_entry
 from holdshort.runs.models import JournalEntry, Run, Stretch, Wording
 from holdshort.runs.operations import starting
 from holdshort.runs.vocabulary import Verdict
@@ -65,7 +66,7 @@ def index(holdshort):
     indexer = indexing.Indexer(SOURCES, rests=False)
 
     def catch_up():
-        wanted = indexing.last_entry()
+        wanted = last_entry()
         for _ in range(indexing.ENTRIES):
             journal.record("signed_in", {}, actor="filler")
         until(lambda: not indexer() and indexing.reach() >= wanted)

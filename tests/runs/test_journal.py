@@ -2,8 +2,9 @@ import pytest
 from django.db import DatabaseError, connection
 
 from holdshort.runs import database, journal
-from holdshort.runs.entries import NewerFormat, first_broken
+from holdshort.runs.entries import NewerFormat
 from holdshort.runs.models import JournalEntry
+from tests.support.chains import first_broken
 from tests.support.shop import refund_order
 
 

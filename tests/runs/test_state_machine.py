@@ -25,10 +25,10 @@ import holdshort as hs
 from holdshort.approvals.gates.models import Gate
 from holdshort.runs import journal
 from holdshort.runs.engine.host import Point
-from holdshort.runs.entries import first_broken
 from holdshort.runs.models import Run
 from holdshort.runs.refusals import Refusal
 from holdshort.runs.vocabulary import ENDED
+from tests.support.chains import first_broken
 
 
 class Ledger:

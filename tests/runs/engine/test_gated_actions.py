@@ -6,7 +6,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel
 
 import holdshort as hs
-from holdshort.runs.entries import first_broken
+from tests.support.chains import first_broken
 from tests.support.shop import Receipt, assess, email, refund, refund_and_tell, refund_order
 
 
