@@ -11,7 +11,7 @@ from benchmarks.systems import NAMES, peers
 from benchmarks.workloads import WORKLOADS
 from tests.support.programs import MissingProgram
 
-PARTS = ("__main__", "comparison", "figures", "systems", "workloads")
+PARTS = ("__main__", "comparison", "crowd", "figures", "systems", "workloads")
 OTHERS = [module.name for module in pkgutil.iter_modules(benchmarks.__path__) if module.name not in PARTS]
 
 

@@ -68,11 +68,11 @@ def multiply(connection: psycopg.Connection, plans: list[Copies]) -> None:
     """Give them oldest first, so that entries lie in the order of their times. The copies have no sound chains."""
     first = FIRST_ORDER
     for plan in plans:
-        _copy(connection, plan, first)
+        copy(connection, plan, first)
         first += plan.count
 
 
-def _copy(connection: psycopg.Connection, plan: Copies, first: int) -> None:
+def copy(connection: psycopg.Connection, plan: Copies, first: int) -> None:
     gate = connection.execute("SELECT max(id) FROM approvals_gate WHERE run_id = %s", [plan.run]).fetchone()[0]
     run_id, gate_id = "left(md5('run' || n), 24)", "left(md5('gate' || n), 24)"
     span = f"(interval '{plan.oldest}' - interval '{plan.newest}')"

@@ -114,7 +114,7 @@ def _copy(cluster: Cluster, run: str, count: int) -> None:
 
     with psycopg.connect(cluster.database_url, autocommit=True) as connection:
         first = crowd.FIRST_ORDER + Run.objects.count()
-        crowd._copy(connection, crowd.Copies(run, count, "5 minutes", "0 minutes"), first)
+        crowd.copy(connection, crowd.Copies(run, count, "5 minutes", "0 minutes"), first)
         connection.execute("VACUUM ANALYZE")
         connection.execute("CHECKPOINT")  # or writing the copies out would slow the commits that are measured
 
