@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from channels.layers import get_channel_layer
 
 from holdshort.console import changes
-from holdshort.console.live import regions, rendering
+from holdshort.console.live import rendering
 from holdshort.console.live.rendering import FRAME, Rendering
 from holdshort.console.live.tab import Tab
 from holdshort.console.screens import REFRESH_SECONDS
@@ -23,6 +23,7 @@ T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
 PULSE_SECONDS = 1
+_BURST_SECONDS = 1
 _LOOKING = "looking"
 
 _thread = ThreadPoolExecutor(1, thread_name_prefix="holdshort-live")
@@ -70,6 +71,7 @@ class Hub:
 
     async def _render(self) -> None:
         looking: list[list[str]] = []
+        rested_at = 0.0
         while True:
             await self._wake.wait()
             self._wake.clear()
@@ -85,14 +87,17 @@ class Hub:
                 await asyncio.sleep(PULSE_SECONDS)
             if looking != (looking := self._looking()):
                 self._moved.set()
-            # However many tabs there are, requests and embedded runs keep half of the time.
-            await asyncio.sleep(min(time.monotonic() - began, 1))
+            # However many tabs there are, requests and embedded runs keep half of the time, but for a short burst.
+            now = time.monotonic()
+            rested_at = min(max(rested_at, began) + 2 * (now - began), now + 2 * _BURST_SECONDS)
+            await asyncio.sleep(rested_at - _BURST_SECONDS - now)
 
     async def _round(self) -> None:
         frames, self._frames_stale = self._frames_stale, False
         due = {tab: (tab.url, tab.stale) for tab in self.tabs}
         for tab in due:
-            tab.stale = False
+            if tab.stale:
+                tab.stale, tab.period = False, rendering.period(tab.url)
         users = await ask(rendering.admitted, [tab.reader for tab in due]) if due else {}
         pages: defaultdict[tuple[str, str], list[Tab]] = defaultdict(list)
         for tab, (url, stale) in due.items():
@@ -142,17 +147,16 @@ class Hub:
 
     async def _watch(self) -> None:
         """Notices without any hint that runs have moved, workers have gone or users have signed out."""
-        end, workers, refreshed = 0, list[str](), time.monotonic() // REFRESH_SECONDS
+        end, workers = 0, list[str]()
         while True:
             await asyncio.sleep(PULSE_SECONDS)
             if self.tabs:
                 with suppress(*database.UNAVAILABLE):
                     before, (end, workers) = (end, workers), await ask(rendering.pulse)
-                    unheard = (end != before[0] and not self._hinted) or workers != before[1]
-                    if due := refreshed != (refreshed := time.monotonic() // REFRESH_SECONDS):
-                        regions.kept.clear()
-                    if unheard or due:
+                    if (end != before[0] and not self._hinted) or workers != before[1]:
                         self.changed(None)
+                for tab in self.tabs:
+                    tab.stale = tab.stale or tab.period != rendering.period(tab.url)
                 self._hinted = False
                 self._wake.set()
 

@@ -15,7 +15,7 @@ register = template.Library()
 
 _MOST_KEPT = 5000
 kept: dict[Hashable, str] = {}
-"""Rendered rows. Emptied at each full refresh, so that a row that depends on the clock is right by then."""
+"""Rendered rows. They serve until their page's next refresh, so that one that depends on the clock is right by then."""
 
 
 @register.simple_block_tag(takes_context=True)

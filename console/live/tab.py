@@ -15,6 +15,7 @@ class Tab:
     url: str = ""
     name: str = ""
     stale: bool = False
+    period: float = 0  # when it was last rendered
     watches: Collection[str] | None = None
     ended: bool = False  # its user may no longer read
     ready: asyncio.Event = field(default_factory=asyncio.Event)

@@ -22,7 +22,7 @@ from holdshort.runs.vocabulary import ENDED, Status
 from holdshort.runs.workers import presence
 
 _ROWS = 7
-_SMALL = 1000  # runs. Up to here the charts are measured at each full refresh; beyond, at every fourth
+_SMALL = 1000  # runs. Up to here the charts are measured for each refresh; beyond, for every fourth
 
 
 class Chart(NamedTuple):
