@@ -120,11 +120,15 @@ def first_openings(browser: httpx.Client) -> Iterator[Figure]:
 
 def every_page(browser: httpx.Client, gate: str, settled: str) -> Iterator[Figure]:
     asked = {page: (_followed(browser, page), None) for page in addresses(gate, settled)} | FORMS
-    highs = []
+    highs, firsts = [], []
     for name, (address, fields) in asked.items():
-        highs.append(quantiles([_timed(browser, address, fields) for _ in range(LOOKS)], n=20)[-1])
+        looks = [_timed(browser, address, fields) for _ in range(LOOKS)]
+        highs.append(quantiles(looks, n=20)[-1])
+        firsts.append(looks[0])
         yield Figure(f"p95 {name.replace(gate, 'OPEN').replace(settled, 'SETTLED')}"[:61], highs[-1], "ms", at_most=100)
     yield Figure(f"p95 of the median page, of {len(highs)}", median(highs), "ms")
+    yield Figure("first look at the median page, with no row or answer kept", median(firsts), "ms")
+    yield Figure("first look at the slowest page", max(firsts), "ms")
     yield Figure("p95 of the slowest page", max(highs), "ms", at_most=100)
 
 

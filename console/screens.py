@@ -1,5 +1,6 @@
 """The two kinds of view: a `page`, which changes nothing and stays live, and a `form`, which does one thing."""
 
+import time
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
@@ -69,6 +70,17 @@ def page(right: Right = Right.READ) -> Callable[[View], Served]:
 def form(right: Right = Right.READ) -> Callable[[View], Served]:
     """A refusal that the view raises is shown in the form that was sent, beside the field that it names."""
     return lambda view: _guarded(view, right, ("POST",))
+
+
+def period(url: str) -> float:
+    """Changes when the page is due for its refresh. Pages take turns, so that a change never waits behind them all."""
+    return (time.monotonic() + hash(url) % REFRESH_SECONDS) // REFRESH_SECONDS
+
+
+def edition(request: Request) -> Hashable:
+    """Requests for which this is equal render an equal item alike."""
+    url = request.get_full_path()
+    return url, request.COOKIES.get("holdshort_zone", "UTC"), request.user.role, period(url)
 
 
 def once(request: Request, name: Hashable, read: Callable[[], T]) -> T:

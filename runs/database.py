@@ -150,12 +150,12 @@ def entries(run: str, *, after: int, through: int | None, limit: int) -> list[En
     return read_entries(query, [run, after, 2**31 - 1 if through is None else through, limit])
 
 
-def read_entries(query: str, values: list[Any]) -> list[Entry]:
+def read_entries(query: str, values: list[Any], *, prepare: bool | None = None) -> list[Entry]:
     """`query` selects an entry's fields, in their order."""
     connection = _connected()
     with connection.wrap_database_errors:
         if connection.vendor != "sqlite":
-            rows = psycopg.Cursor(connection.connection).execute(query, values, binary=True).fetchall()
+            rows = psycopg.Cursor(connection.connection).execute(query, values, binary=True, prepare=prepare).fetchall()
             return list(map(Entry._make, rows))
         rows = connection.connection.execute(query.replace("%s", "?"), values).fetchall()
         return [Entry._make((*row[:5], row[5].replace(tzinfo=UTC), *row[6:])) for row in rows]

@@ -84,7 +84,8 @@ class Excerpts:
 
     def _read(self, rows: QuerySet[JournalEntry]) -> list[Entry]:
         query, values = rows.values_list(*Entry._fields).query.sql_with_params()
-        entries = database.read_entries(query, [str(v) if isinstance(v, str) else v for v in values])
+        # Not prepared: a plan for any kinds could not use the index of these.
+        entries = database.read_entries(query, [str(v) if isinstance(v, str) else v for v in values], prepare=False)
         return list(map(self._lens, entries)) if self._lens else entries
 
 

@@ -1,10 +1,12 @@
 """A run at a checkpoint: what was done, what came next, and what it knew."""
 
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple, TypeVar
 
 from holdshort.runs import journal
-from holdshort.runs.fold.history import History, fold
+from holdshort.runs.fold.history import History, fold, uncollected
 from holdshort.runs.fold.memory import Memory
 from holdshort.runs.fold.steps import Step
 from holdshort.runs.histories import Lens
@@ -15,12 +17,24 @@ from holdshort.runs.search import Index
 from holdshort.runs.values import same
 from holdshort.runs.vocabulary import MemoryKind
 
+T = TypeVar("T")
 
-@dataclass(frozen=True)
-class Difference:
-    key: str
+_OF_STEPS = frozenset((MemoryKind.OBSERVATION, MemoryKind.EPISODE))
+
+
+class Difference(NamedTuple):
     before: Memory | None
     after: Memory | None
+
+    @property
+    def memory(self) -> Memory:
+        memory = self.after or self.before
+        assert memory is not None
+        return memory
+
+    @property
+    def key(self) -> str:
+        return self.memory.key
 
 
 @dataclass(frozen=True)
@@ -51,23 +65,33 @@ def recall_of(history: History) -> Recall:
 
 def memory_at(
     history: History, checkpoint: int | None = None, *, query: str = "", kind: MemoryKind | None = None
-) -> list[Memory]:
+) -> Sequence[Memory]:
     """Memory once that many steps were done, or now. Oldest first; with a query, best match first."""
     _require_checkpoint(history, checkpoint, "at")
-    known = [memory for memory in recall_of(history).at(checkpoint) if kind in (None, memory.kind)]
+    known = _last(history, "known", (checkpoint, kind), lambda: _known(history, checkpoint, kind))
     if not query.strip():
         return known
-    index = Index()
-    index.add(known)
-    return index.search(query, limit=len(known))
+    index = _last(history, "index", (checkpoint, kind), lambda: Index(known))
+    return _last(history, "found", (checkpoint, kind, query), lambda: index.search(query, limit=len(known)))
 
 
-def difference(history: History, first: int, second: int | None, *, kind: MemoryKind | None = None) -> list[Difference]:
+def difference(
+    history: History, first: int, second: int | None, *, kind: MemoryKind | None = None
+) -> Sequence[Difference]:
     """What was added, changed or removed between two checkpoints."""
     _require_checkpoint(history, first, "since")
-    before, after = ({m.key: m for m in memory_at(history, at, kind=kind)} for at in (first, second))
-    pairs = (Difference(key, before.get(key), after.get(key)) for key in before | after)
-    return [d for d in pairs if not (d.before and d.after and same(d.before.value, d.after.value))]
+    _require_checkpoint(history, second, "at")
+
+    def by_name(checkpoint: int | None) -> dict[Hashable, Memory]:
+        known = _known(history, checkpoint, kind)
+        return {(m.kind, m.checkpoint) if m.kind in _OF_STEPS else m.key: m for m in known}  # spares filling them in
+
+    def compare() -> list[Difference]:
+        before, after = by_name(first), by_name(second)
+        pairs = ((before.get(name), after.get(name)) for name in before | after)
+        return [Difference(a, b) for a, b in pairs if not (a and b and (a.kind in _OF_STEPS or same(a.value, b.value)))]
+
+    return _last(history, "difference", (first, second, kind), compare)
 
 
 def reads(recall: Recall, step: Step) -> list[Memory]:
@@ -91,11 +115,26 @@ def lineage(history: History, memory_id: str) -> Lineage:
     writer = next((step for step in steps if step.number == memory.step and wrote(step)), None)
     if memory.kind == MemoryKind.DECISION:
         writer = None
-    readers = [s for s in steps if memory_id in s.reads or (s is writer and memory.kind == MemoryKind.INSTRUCTION)]
+    reading = {id(step) for step in steps for attempt in step.attempts if memory_id in attempt.body.reads}
+    readers = [s for s in steps if id(s) in reading or (s is writer and memory.kind == MemoryKind.INSTRUCTION)]
     earlier = [memory]
     while earlier[-1].replaces and (before := history.recall(earlier[-1].replaces)):
         earlier.append(before)
     return Lineage(memory, writer, readers, earlier[1:])
+
+
+def _known(history: History, checkpoint: int | None, kind: MemoryKind | None) -> list[Memory]:
+    known = recall_of(history).at(checkpoint)
+    return [memory for memory in known if memory.kind == kind] if kind else known
+
+
+def _last(history: History, name: str, asked: Hashable, find: Callable[[], T]) -> T:
+    """The last answer of each sort is kept, since a reader pages through it, and an open tab asks again."""
+    if history.answers.get(name, (None,))[0] != (history.hash, asked):
+        with uncollected():
+            history.answers[name] = ((history.hash, asked), find())
+    found: T = history.answers[name][1]
+    return found
 
 
 def _require_checkpoint(history: History, checkpoint: int | None, field: str) -> None:

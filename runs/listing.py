@@ -14,7 +14,7 @@ from holdshort.runs.values import Json, plain, printable
 from holdshort.runs.vocabulary import Status
 
 NEWEST_FIRST = ("-created_at", "-id")
-SEARCHED = Source(Run, run="id", at="created_at", texts=("id", "workflow", "summary", "error"))
+SEARCHED = Source(Run, run="id", texts=("id", "workflow", "summary", "error"))
 _CHUNK = 200
 
 

@@ -10,6 +10,22 @@ from holdshort.runs.fields import JsonText
 from holdshort.runs.fold.lifecycle import Lifecycle
 from holdshort.runs.values import Json, plain
 
+# What `excerpts` reads of a long journal besides the steps that it shows.
+_ABOUT_THE_RUN = (
+    *(
+        "started",
+        "input_checked",
+        "rewound",
+        "completed",
+        "failed",
+        "aborted",
+        "undo_requested",
+        "undone",
+        "undo_ended",
+    ),
+    *("decided", "paused", "resumed", "abort_requested"),
+)
+
 
 class JournalEntry(models.Model):
     """Triggers refuse to change or delete these rows."""
@@ -30,6 +46,7 @@ class JournalEntry(models.Model):
         indexes = [
             # What people did is a sliver of the journal, and steps don't pay for this index.
             models.Index(fields=["id"], condition=~Q(actor__startswith="worker:"), name="entry_not_by_workers"),
+            models.Index(fields=["run", "seq"], condition=Q(kind__in=_ABOUT_THE_RUN), name="entry_about_the_run"),
         ]
 
 
@@ -81,6 +98,8 @@ class Run(models.Model):
             models.Index(fields=["created_at", "id"], name="run_newest"),
             models.Index(fields=["status", "created_at", "id"], name="run_by_status"),
             models.Index(fields=["workflow", "created_at", "id"], name="run_by_workflow"),
+            models.Index(fields=["workflow", "status"], name="run_counts"),
+            models.Index(fields=["id"], condition=Q(masked=True), name="run_masked"),
             models.Index(fields=["root"], condition=Q(parent__isnull=False), name="run_tree"),
             models.Index(
                 fields=["parent", "waits_on", "parent_step", "place"],
@@ -136,12 +155,10 @@ class Wording(models.Model):
 
     source = models.TextField()  # that table
     key = models.TextField()  # of the row
-    at = models.DateTimeField()  # when the row was made
     text = models.TextField()
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["key", "source"], name="wording_once")]
-        indexes = [models.Index(fields=["source", "at"], name="wording_newest")]
 
 
 class EffectState(StrEnum):

@@ -86,8 +86,7 @@ class Recall:
     def _updated_index(self) -> Index:
         with self._indexing:
             if self._index is None:
-                self._index = Index()
-                self._index.add(self._inherited.values())
+                self._index = Index(self._inherited.values())
             (written, steps), log, done = self._indexed, self.history.written.log, self.history.next_step - 1
             self._index.add([*log[written:], *derived(self.history.steps[steps:done])])
             self._indexed = (len(log), done)

@@ -30,12 +30,13 @@ _WORD = re.compile(r"(?:[^\W_]|[\u0900-\u0963\u0966-\u109f\u1780-\u17ff])+")
 class Index:
     """Grows with a run: add what is new, and say at each search which entries still count."""
 
-    def __init__(self) -> None:
+    def __init__(self, memories: Iterable[Memory] = ()) -> None:
         self._memories: list[Memory] = []
         self._lock = threading.Lock()
         self._db = sqlite3.connect(":memory:", check_same_thread=False)
         self._db.execute("CREATE VIRTUAL TABLE texts USING fts5(key, value, content='', tokenize='porter ascii')")
         weakref.finalize(self, self._db.close)
+        self.add(memories)
 
     def add(self, memories: Iterable[Memory]) -> None:
         with self._lock:

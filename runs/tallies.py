@@ -7,7 +7,9 @@ from holdshort.runs.vocabulary import Status
 
 
 def by_status(runs: QuerySet[Run]) -> dict[Status, int]:
-    found = dict(runs.order_by().values_list("status").annotate(count=Count("*")))
+    others = runs.filter(status__in=[status for status in Status if status != Status.COMPLETED])
+    found = dict(others.order_by().values_list("status").annotate(count=Count("*")))
+    found[Status.COMPLETED] = runs.filter(status=Status.COMPLETED).count()  # nearly all, and far quicker ungrouped
     return {status: found.get(status, 0) for status in Status}
 
 

@@ -15,7 +15,7 @@ from holdshort.runs.vocabulary import GateKind, GateStatus
 MOST_URGENT_FIRST = ("urgency", "id")
 NEWEST_FIRST = ("-opened_at", "-id")
 LAST_SETTLED_FIRST = ("-settled_at", "-id")
-SEARCHED = Source(Gate, run="run_id", at="opened_at", texts=("action", "workflow", "run_id", "title"))
+SEARCHED = Source(Gate, run="run_id", texts=("action", "workflow", "run_id", "title"))
 
 
 def matching(

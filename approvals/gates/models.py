@@ -69,8 +69,13 @@ class Gate(models.Model):
     class Meta:
         indexes = [
             models.Index(fields=["urgency", "id"], condition=Q(status="open"), name="gate_inbox"),
+            models.Index(fields=["opened_at"], condition=Q(status="open"), name="gate_longest_open"),
+            models.Index(
+                fields=["assignee", "wanted_from", "not_from"], condition=Q(status="open"), name="gate_audience"
+            ),
             models.Index(fields=["opened_at", "id"], name="gate_newest"),
             models.Index(fields=["settled_at", "id"], name="gate_settled"),
+            models.Index(fields=["kind", "settled_at", "id"], condition=~Q(kind="action"), name="gate_rare_kinds"),
             models.Index(fields=["action", "settled_at"], name="gate_by_action"),
             models.Index(fields=["acts_at"], condition=Q(acts_at__isnull=False), name="gate_deadlines"),
         ]

@@ -16,7 +16,7 @@ from holdshort.console import changes
 from holdshort.console.live import rendering
 from holdshort.console.live.rendering import FRAME, Rendering
 from holdshort.console.live.tab import Tab
-from holdshort.console.screens import REFRESH_SECONDS
+from holdshort.console.screens import REFRESH_SECONDS, period
 from holdshort.runs import database
 
 T = TypeVar("T")
@@ -97,7 +97,7 @@ class Hub:
         due = {tab: (tab.url, tab.stale) for tab in self.tabs}
         for tab in due:
             if tab.stale:
-                tab.stale, tab.period = False, rendering.period(tab.url)
+                tab.stale, tab.period = False, period(tab.url)
         users = await ask(rendering.admitted, [tab.reader for tab in due]) if due else {}
         pages: defaultdict[tuple[str, str], list[Tab]] = defaultdict(list)
         for tab, (url, stale) in due.items():
@@ -156,7 +156,7 @@ class Hub:
                     if (end != before[0] and not self._hinted) or workers != before[1]:
                         self.changed(None)
                 for tab in self.tabs:
-                    tab.stale = tab.stale or tab.period != rendering.period(tab.url)
+                    tab.stale = tab.stale or tab.period != period(tab.url)
                 self._hinted = False
                 self._wake.set()
 

@@ -1,6 +1,6 @@
 """`{% live "id" %}…{% endlive %}` marks a part of a page that the socket keeps up to date.
 
-Within one, `{% rows gate in gates %}…{% endrows %}` is a `for` that does not render an item again while it is the same.
+`{% rows gate in gates %}…{% endrows %}` is a `for` that does not render an item again while it is the same.
 """
 
 from collections.abc import Hashable
@@ -10,6 +10,8 @@ from django.db.models import Model
 from django.template.base import FilterExpression, NodeList, Parser, Token
 from django.template.context import Context
 from django.utils.html import format_html
+
+from holdshort.console.screens import edition
 
 register = template.Library()
 
@@ -44,11 +46,11 @@ class _Rows(template.Node):
                 return self.nodelist.render(context)
 
         items = self._items.resolve(context)
-        if (page := context.get("live_page")) is None:
-            return "".join(map(row, items))
+        page = edition(context["request"])
         if len(kept) >= _MOST_KEPT:
             kept.clear()
-        keys = ((item, (self, page, _likeness(item))) for item in items)
+        # A hash, since an item may be large.
+        keys = ((item, (self, page, hash(_likeness(item)))) for item in items)
         return "".join(kept.get(key) or kept.setdefault(key, row(item)) for item, key in keys)
 
 

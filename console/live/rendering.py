@@ -1,7 +1,6 @@
 """The database's side of live updates: who is still signed in, and what their pages now say."""
 
 import logging
-import time
 from collections.abc import Collection, Hashable, Iterable
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -16,7 +15,7 @@ from django.utils import timezone
 
 from holdshort.approvals.access import rights
 from holdshort.approvals.access.models import User
-from holdshort.console.screens import PAGES, REFRESH_SECONDS, Request, Screen, once
+from holdshort.console.screens import PAGES, Request, Screen, edition, once
 from holdshort.runs import database
 from holdshort.runs.journal import last_entry
 from holdshort.runs.refusals import Refusal
@@ -69,11 +68,6 @@ def pulse() -> tuple[int, list[str]]:
     return last_entry(), sorted(presence.alive().values_list("id", flat=True))
 
 
-def period(url: str) -> float:
-    """Changes when the page is due for its refresh. Pages take turns, so that a change never waits behind them all."""
-    return (time.monotonic() + hash(url) % REFRESH_SECONDS) // REFRESH_SECONDS
-
-
 def for_each(users: Iterable[User], url: str, zone: str, round: dict[Hashable, Any]) -> list[Rendering]:
     """One page as each of them sees it. `round` is shared by the renderings of one moment."""
     made: dict[str | int, Rendering] = {}  # by role, or if it is personal by user
@@ -97,15 +91,14 @@ def _render(user: User, url: str, zone: str, round: dict[Hashable, Any]) -> Rend
         screen = Screen("live_frame.html", personal=False) if url == FRAME else _screen(request)
         if screen is None:
             return Rendering({})
-        page = (url, zone, user.role, period(url))
 
         def rendered() -> Rendering:
             # The tab fills in its own token, so that equal pages stay equal.
-            live = {"live_regions": regions, "live_page": page, "csrf_token": "live"}
+            live = {"live_regions": regions, "csrf_token": "live"}
             render_to_string(screen.template, screen.context | live, request)
             return Rendering(regions, screen.watches, screen.personal)
 
-        return rendered() if screen.likeness is None else once(request, (page, screen.likeness), rendered)
+        return rendered() if screen.likeness is None else once(request, (edition(request), screen.likeness), rendered)
     except (Refusal, Resolver404):
         return Rendering({})
     except database.UNAVAILABLE:

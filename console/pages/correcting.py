@@ -22,8 +22,8 @@ class Correctable:
     def __init__(self, run: Run, history: History, number: int, *, first: str = "") -> None:
         step = corrections.subject(history, number)
         read = {m.key for m in inspecting.reads(inspecting.recall_of(history), step)} if step else set()
-        facts = inspecting.memory_at(history, number - 1, kind=MemoryKind.FACT)
-        facts.sort(key=lambda fact: (fact.key != first, fact.key not in read))
+        before = inspecting.memory_at(history, number - 1, kind=MemoryKind.FACT)
+        facts = sorted(before, key=lambda fact: (fact.key != first, fact.key not in read))
         self.first, self.unlisted = first, max(len(facts) - MOST_FACTS, 0)
         self.memory = typed.editor({}, {fact.key: plain(fact.value) for fact in facts[:MOST_FACTS]}, name="memory")
         self.facts = [(key, field, key in read) for key, field in self.memory.root.children.items()]

@@ -17,6 +17,7 @@ from holdshort.runs.vocabulary import MemoryKind
 
 _PAGE = 30
 _ORDER = (MemoryKind.FACT, MemoryKind.INSTRUCTION, MemoryKind.DECISION, MemoryKind.OBSERVATION, MemoryKind.EPISODE)
+_RANK = {kind: rank for rank, kind in enumerate(_ORDER)}
 
 
 @page()
@@ -29,7 +30,7 @@ def show(request: Request, id: str) -> Screen:
         if since is None:
             known = inspecting.memory_at(history, at, query=query, kind=kind)
             found = paging.part(
-                known if query else sorted(known, key=lambda m: _ORDER.index(m.kind)), cursor=cursor, limit=_PAGE
+                known if query else sorted(known, key=lambda m: _RANK[m.kind]), cursor=cursor, limit=_PAGE
             )
             context |= {
                 "page": found,
@@ -38,7 +39,7 @@ def show(request: Request, id: str) -> Screen:
             }
         else:
             changed = inspecting.difference(history, since, at, kind=kind)
-            changed = [each for each in changed if query.casefold() in each.key.casefold()]
+            changed = [each for each in changed if query.casefold() in each.key.casefold()] if query else changed
             part = paging.part(changed, cursor=cursor, limit=_PAGE)
             context |= {
                 "page": part,
@@ -81,10 +82,8 @@ def _where_to_correct(history: History, found: inspecting.Lineage, read_by: int 
 
 def _difference(run_id: str, changed: Difference) -> dict[str, Any]:
     before, after = (plain(memory.value) if memory else ABSENT for memory in (changed.before, changed.after))
-    memory = changed.after or changed.before
-    assert memory is not None
     change = "changed" if changed.before and changed.after else "added" if changed.after else "removed"
-    return shown(run_id, memory) | {
+    return shown(run_id, changed.memory) | {
         "change": change,
         "difference": change == "changed" and differences.show(before, after),
     }

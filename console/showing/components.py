@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from functools import cache
+from functools import cache, lru_cache
+from html import escape
 from typing import Any
 from urllib.parse import quote
 
@@ -46,12 +47,14 @@ def icon(name: str) -> SafeString:
 
 
 @register.simple_tag
+@lru_cache
 def badge(state: str, label: str = "", tone: str = "") -> SafeString:
     usual, name = _LOOKS.get(state, ("plain", ""))
     return format_html('<span class="badge {}">{}{}</span>', tone or usual, name and icon(name), label or state)
 
 
 @register.simple_tag
+@lru_cache
 def mark(state: str) -> SafeString:
     """A badge's icon alone, for a narrow row."""
     tone, name = _LOOKS.get(state, ("plain", "queue"))
@@ -67,7 +70,7 @@ def when(moment: datetime | str | None, form: str = "relative") -> str:
         return ""
     utc = (datetime.fromisoformat(moment) if isinstance(moment, str) else moment).astimezone(UTC)
     exact = utc.isoformat(timespec="milliseconds")
-    return format_html('<time datetime="{}" data-form="{}">{} UTC</time>', exact, form, exact[:16].replace("T", " "))
+    return SafeString(f'<time datetime="{exact}" data-form="{escape(form)}">{exact[:10]} {exact[11:16]} UTC</time>')
 
 
 @register.simple_tag

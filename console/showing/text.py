@@ -2,9 +2,9 @@
 
 import re
 import unicodedata
+from html import escape
 
-from django.utils.html import escape
-from django.utils.safestring import SafeString, mark_safe
+from django.utils.safestring import SafeString
 
 _SUSPECT = re.compile(r"\r(?!\n)|[^\x20-\x7e\n\t\r]")
 _UNSEEN = frozenset({"Cc", "Cf", "Cs", "Co", "Cn", "Zl", "Zp", "Zs"})
@@ -13,7 +13,7 @@ _BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\uf
 
 
 def visible(text: object) -> SafeString:
-    return mark_safe(_SUSPECT.sub(_named, escape(str(text))))
+    return SafeString(_SUSPECT.sub(_named, escape(str(text))))
 
 
 def hides(text: str) -> bool:

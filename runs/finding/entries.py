@@ -54,13 +54,16 @@ def newest(entries: QuerySet[JournalEntry], within: Q, *, limit: int, before: in
         ring, ring_values = _sql(stretches.filter(last__lte=top, last__gt=bottom).values("first", "last"))
         room += f" - (SELECT count(*) FROM part{number - 1})"
         # OFFSET keeps the planner from walking all stretches in order, in the hope of an early match.
+        # WITH TIES lets it stop after a whole stretch, where an order by both keys would have it read them all.
         parts.append(
             f"part{number} AS (SELECT found.* FROM (SELECT * FROM ({ring} OFFSET 0) ring ORDER BY last DESC) stretch, "
-            f"LATERAL ({inside}) found ORDER BY stretch.last DESC, found.id DESC LIMIT {room})"
+            f"LATERAL ({inside}) found ORDER BY stretch.last DESC FETCH FIRST (greatest({room}, 0)) ROWS WITH TIES)"
         )
         values += ring_values + inside_values
     together = " UNION ALL ".join(f"TABLE part{number}" for number in range(len(parts)))
-    return list(JournalEntry.objects.raw(f"WITH {', '.join(parts)} {together} ORDER BY id DESC", values))
+    return list(
+        JournalEntry.objects.raw(f"WITH {', '.join(parts)} {together} ORDER BY id DESC LIMIT {limit:d}", values)
+    )
 
 
 def _sql(rows: QuerySet[Any, Any]) -> tuple[str, list[object]]:

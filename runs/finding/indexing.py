@@ -137,8 +137,8 @@ def _index(first: int, last: int) -> None:
 def _word(source: Source, first: int, last: int) -> None:
     with connection.cursor() as cursor:
         cursor.execute(
-            "INSERT INTO runs_wording (source, key, at, text) "
-            f"SELECT %s, id, {source.at}, upper(concat_ws(' ', {', '.join(source.texts)})) FROM {source.table} "
+            "INSERT INTO runs_wording (source, key, text) "
+            f"SELECT %s, id, upper(concat_ws(' ', {', '.join(source.texts)})) FROM {source.table} "
             f"WHERE {source.run} = ANY(ARRAY(SELECT DISTINCT run FROM runs_entry WHERE id BETWEEN %s AND %s)) "
             "ON CONFLICT (key, source) DO UPDATE SET text = excluded.text WHERE runs_wording.text <> excluded.text",
             [source.table, first, last],

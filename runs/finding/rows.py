@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from django.db.models import Max, Model, Q, QuerySet, Value
+from django.db.models import Model, Q, QuerySet, Value
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import Upper
 
@@ -17,6 +17,7 @@ from holdshort.runs.models import JournalEntry, Wording
 M = TypeVar("M", bound=Model)
 
 FEW = 1000
+_COMMON = 4000  # matches. With more, walking the table in order soon fills a page
 _FAR_BEHIND = 50_000  # entries
 
 
@@ -36,16 +37,12 @@ def matching(rows: QuerySet[M], source: Source, words: Sequence[str], condition:
         return Found(rows)
     runs = list(JournalEntry.objects.filter(id__gt=reach).values_list("run", flat=True))
     moved = Q(**{f"{source.run}__in": _listed(runs)})
-    late = dict(rows.filter(moved).order_by().values_list("pk", source.at))
+    late = rows.filter(moved).order_by().values_list("pk", flat=True)
     indexed = Wording.objects.filter(*(Q(text__contains=Upper(Value(word))) for word in words), source=source.table)
-    found = late | dict(indexed.values_list("key", "at")[: FEW + 1])
-    if len(found) > FEW and runs:  # what a row said before it was masked must not tip `many`, and so confirm a guess
-        current = indexed.exclude(key__in=source.model._default_manager.filter(moved).values("pk"))
-        found = late | dict(current.values_list("key", "at")[: FEW + 1])
-    if len(found) <= FEW:
-        return Found(rows.filter(pk__in=_listed(list(found))))
-    newest = max(filter(None, (indexed.aggregate(newest=Max("at"))["newest"], *found.values())))
-    return Found(rows.filter(**{f"{source.at}__lte": newest}), many=True)
+    # What a row said before it was masked must not tip `many`, and so confirm a guess.
+    current = indexed.exclude(key__in=source.model._default_manager.filter(moved).values("pk"))
+    found = [*late, *current.values_list("key", flat=True)[: _COMMON + 1]]
+    return Found(rows if len(found) > _COMMON else rows.filter(pk__in=_listed(found)), many=len(found) > FEW)
 
 
 def _listed(keys: list[str]) -> RawSQL:

@@ -21,7 +21,6 @@ class Source:
 
     model: type[Model]
     run: str  # the column with its run's id
-    at: str  # and with the time when it was made
     texts: tuple[str, ...]
 
     @property

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from operator import attrgetter
-from typing import NamedTuple, assert_never
+from typing import Any, NamedTuple, assert_never
 
 from holdshort.runs import payloads as p
 from holdshort.runs.entries import Entry
@@ -87,6 +87,7 @@ class History:
     undo: Undo | None = None
     lens: Callable[[Entry], Entry] | None = None  # that its entries were read through, and its ancestors' must be
     effort: Effort = field(default_factory=Effort)
+    answers: dict[str, tuple[object, Any]] = field(default_factory=dict, compare=False)  # that `inspecting` keeps
     _last_at: datetime | None = None
     _by_end: dict[int, Step] = field(default_factory=dict)
 

@@ -69,7 +69,9 @@ def test_a_shared_rendering_is_what_each_users_own_page_shows(holdshort, team, m
     def compare():
         made = rendering.for_each(map(holdshort.user, team), url, "UTC", {})
         for (name, person), sent in zip(team.items(), made, strict=True):
-            own = timeless(person.get(url).text)
+            with monkeypatch.context() as afresh:
+                afresh.setattr(regions, "kept", {})
+                own = timeless(person.get(url).text)
             assert sent.regions
             assert [id for id, html in sent.regions.items() if timeless(html) not in own] == [], name
 

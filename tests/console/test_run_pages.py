@@ -98,7 +98,7 @@ def test_a_long_run_shows_a_window_and_reads_only_that(holdshort, visitor, monke
     assert "Steps 342 to 401 of 401" in ada.read(f"/runs/{run.id}/")
     ada.send(ada.form(f"/runs/{run.id}/", "event/"), value="now")
     read, whole = [], database.read_entries
-    monkeypatch.setattr(database, "read_entries", lambda *asked: read.extend(found := whole(*asked)) or found)
+    monkeypatch.setattr(database, "read_entries", lambda *a, **k: read.extend(found := whole(*a, **k)) or found)
 
     assert "Completed after 402 steps" in ada.read(f"/runs/{run.id}/")
     assert 60 <= len(read) < 70

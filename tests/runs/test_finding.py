@@ -250,7 +250,9 @@ def test_a_fact_is_found_by_any_key(holdshort, index):
         index()
 
 
-def test_many_matches_are_all_found_but_not_counted(holdshort, index, search, monkeypatch):
+@pytest.mark.parametrize("common", [3, 10])
+def test_many_matches_are_all_found_but_not_counted(holdshort, index, search, monkeypatch, common):
+    monkeypatch.setattr(rows, "_COMMON", common)
     monkeypatch.setattr(rows, "FEW", 2)
     for id in "abcde":
         holdshort.start_with(publish, {"text": "common"}, id=id)

@@ -1,7 +1,8 @@
 import pytest
 
 import holdshort as hs
-from holdshort.runs import inspecting, journal
+from holdshort.runs import histories, inspecting, journal
+from holdshort.runs.models import Run
 from tests.support.shop import assess, email, refund_order
 
 
@@ -70,6 +71,24 @@ def test_an_entry_leads_to_its_writer_its_readers_and_what_it_replaced(holdshort
     assert [(d.key, d.before.value, d.after.value) for d in inspecting.difference(history, 0, 1)] == [
         ("limit", "50", "90")
     ]
+
+
+def test_a_reader_who_asks_again_sees_what_has_changed_since(holdshort, world):
+    @hs.workflow
+    def flow():
+        hs.memory.put("colour", "red")
+        hs.memory.put("colour", hs.wait_for("paint"))
+
+    def look(run):
+        with histories.reading(Run.objects.get(id=run.id)) as history:
+            facts = [fact.value for fact in inspecting.memory_at(history, kind="fact")]
+            found = {word: len(inspecting.memory_at(history, query=word, kind="fact")) for word in ("red", "blue")}
+            return facts, found, [each.key for each in inspecting.difference(history, 1, None)]
+
+    run = holdshort.start(flow)
+    assert look(run) == look(run) == (["red"], {"red": 1, "blue": 0}, [])
+    run.send("paint", "blue")
+    assert look(run) == (["blue"], {"red": 0, "blue": 1}, ["colour", "observation:2:paint", "episode:2:paint"])
 
 
 def test_decisions_outlive_a_rewind_marked_as_set_aside(holdshort, world):
