@@ -144,6 +144,18 @@ def append(entry: Entry, columns: dict[str, Any]) -> bool:
         return True
 
 
+def append_all(appends: Sequence[tuple[Entry, dict[str, Any]]]) -> set[str]:
+    """`append` for each, in one statement of PostgreSQL. Gives the hashes of those that it inserted.
+
+    A run that is locked is passed over, so that it neither holds the others up nor closes a deadlock.
+    """
+    columns = tuple(sorted({name for _, changed in appends for name in changed}))
+    said = json.dumps(
+        [entry._asdict() | {"changed": changed} for entry, changed in appends], default=datetime.isoformat
+    )
+    return {hash for (hash,) in execute(_statement_for_all(columns), [said]).fetchall()}
+
+
 def entries(run: str, *, after: int, through: int | None, limit: int) -> list[Entry]:
     """Part of a journal, in order. Every replay reads all of one, and the ORM would take three times as long."""
     query = f"SELECT {_COLUMNS} FROM runs_entry WHERE run = %s AND seq > %s AND seq <= %s ORDER BY seq LIMIT %s"
@@ -185,6 +197,26 @@ def _one_statement(columns: tuple[str, ...]) -> str:
         f"WITH moved AS ({_move_head(columns)} RETURNING 1) INSERT INTO runs_entry ({_COLUMNS}) "
         "SELECT %s, %s, %s, %s::integer, %s, %s, %s, %s, %s FROM moved"
     )
+
+
+@cache
+def _statement_for_all(columns: tuple[str, ...]) -> str:
+    kept = "".join(f", {column}" for column in columns)
+    return f"""
+        WITH free AS (
+            SELECT new.* FROM json_to_recordset(%s::json) AS new (
+                run text, seq integer, kind text, step integer, actor text, at timestamptz, payload text, hash text,
+                format smallint, changed json
+            ), LATERAL (SELECT FROM runs_run WHERE id = new.run FOR NO KEY UPDATE SKIP LOCKED) locked
+        ), moved AS (
+            UPDATE runs_run old SET (head, hash{kept}) = (
+                SELECT free.seq, free.hash{kept} FROM json_populate_record(old, free.changed)
+            )
+            FROM free WHERE old.id = ANY(ARRAY(SELECT run FROM free)) AND old.id = free.run AND old.head = free.seq - 1
+            RETURNING free.*
+        )
+        INSERT INTO runs_entry ({_COLUMNS}) SELECT {_COLUMNS} FROM moved RETURNING hash
+    """
 
 
 def disconnect() -> None:

@@ -7,6 +7,7 @@ from typing import TypeVar
 from holdshort.runs import database, journal
 from holdshort.runs import payloads as p
 from holdshort.runs.clock import clock
+from holdshort.runs.engine import commits
 from holdshort.runs.entries import Entry, chain, write
 from holdshort.runs.fold.history import History
 from holdshort.runs.hints import hints
@@ -45,7 +46,7 @@ class Claim:
         )
         columns = journal.columns(history.life, history.life.after(entry, body), entry, body)
         # A commit whose answer was lost is sent again, and then finds its own hash.
-        if database.persist(lambda: database.append(entry, columns) or journal.holds(entry)):
+        if database.persist(lambda: commits.append(entry, columns) or journal.holds(entry)):
             history.apply(entry, body)
             self._heard = asked
             hints.changed(history.run)
