@@ -75,7 +75,15 @@ def w3(system: System) -> Rounds:
     yield Rivalled("decision to next step, median", median(short), "ms", of_dbos=1)
     yield Rivalled("decision to next step, 95th percentile", quantiles(short, n=20)[-1], "ms", of_dbos=1)
     yield None
-    long = _decisions(system, "long", runs=9 if _is_ours(system) else 3, steps=2000)
+
+    def change_worker() -> None:
+        """Holdshort's would keep the histories that it parked. Another must read them, which is the harder case."""
+        nonlocal worker
+        if _is_ours(system):
+            worker.terminate()
+            worker = system.worker(16)
+
+    long = _decisions(system, "long", runs=9 if _is_ours(system) else 3, steps=2000, once_parked=change_worker)
     yield Figure("the same after 2,000 steps, median", median(long), "ms", at_most=100)
     worker.terminate()
     system.worker(1)
@@ -161,11 +169,14 @@ def _bare_commit(system: System, count: int = 1000) -> float:
         return (time.perf_counter() - began) * 1000 / count
 
 
-def _decisions(system: System, name: str, *, runs: int, steps: int) -> list[float]:
+def _decisions(
+    system: System, name: str, *, runs: int, steps: int, once_parked: Callable[[], object] = bool
+) -> list[float]:
     system.marks.clear()
     for number in range(runs):
         system.start("gated", f"w3-{name}-{number}", steps=steps)
     until(lambda: system.parked() == runs, timeout=300)
+    once_parked()
     delays = []
     for number in range(runs):
         began = system.decide(f"w3-{name}-{number}")

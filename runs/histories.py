@@ -13,7 +13,6 @@ from holdshort.runs.models import Run
 
 MAX_RUNS = 200
 MAX_BYTES = 128 * 2**20
-_BYTES_AN_ENTRY = 2000  # roughly what the fold holds for one, besides its payload
 
 Lens = Callable[[Entry], Entry]
 """Changes what each entry shows, as masking does."""
@@ -41,24 +40,24 @@ def reading(run: Run, *, through: Lens | None = None) -> Iterator[History]:
     with kept.lock:
         history, kept.history = kept.history, None  # so that an error halfway leaves nothing behind
         if history is None or history.hash != run.hash:
-            with uncollected():
-                history = _caught_up(run, history, kept, through)
-        kept.history = history
+            history = caught_up(run.id, history, through)
+        kept.history, kept.size = history, history.size
         yield history
 
 
-def _caught_up(run: Run, history: History | None, kept: _Kept, through: Lens | None) -> History:
-    entries = list(journal.read(run.id, after=history.head - 1 if history else 0))
-    entries = list(map(through, entries)) if through else entries
-    if history is None:
-        if not entries:
-            raise journal.no_such_run(run.id)
-        history, kept.size = fold(entries), 0
-        history.lens = through
-    elif entries and entries.pop(0).hash == history.hash:
-        for entry in entries:
-            history.apply(entry, entry.body())
-    else:  # the database was restored from a backup
-        return _caught_up(run, None, kept, through)
-    kept.size += sum(len(entry.payload) + _BYTES_AN_ENTRY for entry in entries)
-    return history
+def caught_up(run_id: str, history: History | None, through: Lens | None = None) -> History:
+    """That history with the entries since, if the journal still leads through it. Otherwise the whole is folded."""
+    with uncollected():
+        entries = list(journal.read(run_id, after=history.head - 1 if history else 0))
+        entries = list(map(through, entries)) if through else entries
+        if history is None:
+            if not entries:
+                raise journal.no_such_run(run_id)
+            history = fold(entries)
+            history.lens = through
+            return history
+        if entries and entries.pop(0).hash == history.hash:
+            for entry in entries:
+                history.apply(entry, entry.body())
+            return history
+    return caught_up(run_id, None, through)  # the database was restored from a backup

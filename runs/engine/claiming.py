@@ -2,9 +2,10 @@
 
 from functools import partial
 
-from holdshort.runs import database, journal
+from holdshort.runs import database
 from holdshort.runs import payloads as p
 from holdshort.runs.clock import clock
+from holdshort.runs.engine import resting
 from holdshort.runs.engine.claim import Claim
 from holdshort.runs.engine.host import Host
 from holdshort.runs.models import Run
@@ -25,7 +26,7 @@ def take(run_id: str, host: Host, token: str) -> Claim | None:
     claimed = p.Claimed(worker=host.id, claim=token)
     if limit and not database.persist(partial(_claim_within, limit, run_id, claimed)):
         return None
-    claim = Claim(database.persist(partial(journal.history, run_id)), host.id, token)
+    claim = Claim(database.persist(partial(resting.take, run_id)), host.id, token)
     while not limit and claim.history.life.runnable:
         claim.offer(claimed)
     return claim if claim.held else None

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from holdshort.runs import payloads as p
 from holdshort.runs.clock import clock
-from holdshort.runs.engine import actions, children, errors, permits, questions, steps, undoing, waits
+from holdshort.runs.engine import actions, children, errors, permits, questions, resting, steps, undoing, waits
 from holdshort.runs.engine.claim import Stop
 from holdshort.runs.engine.errors import Broken
 from holdshort.runs.engine.execution import Execution
@@ -111,6 +111,7 @@ def execute(x: Execution) -> None:
     with tracing.execution(x.history), suppress(Stop):
         if outcome := play(x):
             x.end(outcome)
+    resting.keep(x.history)
 
 
 def play(x: Execution) -> p.Completed | p.Failed | None:

@@ -27,6 +27,7 @@ from holdshort.runs.vocabulary import (
 )
 
 _MANY_OBJECTS = 20_000
+_BYTES_AN_ENTRY = 2000  # roughly what is held for one, besides its payload
 _new = tuple.__new__  # a named tuple's own constructor takes three times as long
 
 
@@ -68,6 +69,7 @@ class History:
     seed: str  # the first entry's hash: keys and children's ids derive from it
     head: int = 0
     hash: str = ""
+    size: int = 0  # in bytes of memory, roughly
     life: Lifecycle = field(default_factory=Lifecycle)
     input: Json = None
     input_checked: bool = False
@@ -118,6 +120,7 @@ class History:
 
     def apply(self, entry: Entry, body: p.Payload) -> None:
         self.head, self.hash, life = entry.seq, entry.hash, self.life.after(entry, body)
+        self.size += len(entry.payload) + _BYTES_AN_ENTRY
         if life is not self.life:
             self.life = life
             if self.effort.claimed_at and not life.claim:

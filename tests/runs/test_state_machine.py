@@ -24,6 +24,7 @@ from hypothesis.stateful import (
 import holdshort as hs
 from holdshort.approvals.gates.models import Gate
 from holdshort.runs import journal
+from holdshort.runs.engine import resting
 from holdshort.runs.engine.host import Point
 from holdshort.runs.models import Run
 from holdshort.runs.refusals import Refusal
@@ -220,6 +221,8 @@ class Operations(RuleBasedStateMachine):
             history = journal.fold(entries)
             assert first_broken(entries) is None
             assert (row.life, row.head, row.status) == (history.life, history.head, history.life.status)
+            if kept := resting._kept.get(row.id):
+                assert kept == journal.fold(entries[: kept.head])
             assert row.status in ENDED or row.life.pause or row.life.wait
             if row.life.wait and row.life.wait["gate"]:
                 assert open_gates.pop(row.life.wait["gate"]) == row.id
@@ -251,7 +254,9 @@ class Operations(RuleBasedStateMachine):
         assert (self.run.status, ledger.wrongs) == ("completed", [])
 
 
-def test_the_promises_hold_whatever_operators_and_crashes_do(holdshort):
+def test_the_promises_hold_whatever_operators_and_crashes_do(holdshort, database, monkeypatch):
+    if database == "sqlite":  # so that one of the two goes on from kept histories, and the other from the journal
+        monkeypatch.setattr(resting, "MIN_ENTRIES", 0)
     Operations.harness = holdshort
     budget = settings(
         max_examples=int(os.environ.get("STATE_MACHINE_EXAMPLES", 15)),

@@ -1,0 +1,49 @@
+"""A long run that comes back to the process that left it waiting."""
+
+import holdshort as hs
+from holdshort.runs import database, journal
+from holdshort.runs.engine import resting
+
+
+@hs.step
+def numbers(count: int) -> list[int]:
+    return [count]
+
+
+@hs.workflow
+def long_and_gated(steps: int) -> list[int]:
+    found = [numbers(count) for count in range(steps)]
+    for _ in range(2):
+        found[0].append(-1)  # what a workflow does to a result must not reach the next replay
+        hs.wait_for("go")
+    return found[0]
+
+
+def test_only_its_new_entries_are_read(holdshort, monkeypatch):
+    run = holdshort.start(long_and_gated, resting.MIN_ENTRIES)
+    read, whole = [], database.entries
+    monkeypatch.setattr(database, "entries", lambda *a, **k: read.extend(found := whole(*a, **k)) or found)
+    with monkeypatch.context() as later:
+        later.setattr(holdshort, "work", lambda: None)
+        run.send("go")
+    read.clear()
+    holdshort.work()
+    assert 0 < len(read) < 5
+
+    run.send("go")
+    assert (run.output, run.id in resting._kept) == ([0, -1, -1], False)
+
+
+def test_a_history_that_the_journal_no_longer_leads_through_is_dropped(holdshort):
+    run = holdshort.start(long_and_gated, resting.MIN_ENTRIES)
+    resting._kept[run.id].hash = "of a journal from before a restore"
+    resting._kept[run.id].steps.clear()
+    assert resting.take(run.id) == journal.history(run.id)
+
+
+def test_short_runs_and_the_oldest_long_ones_are_not_kept(holdshort, monkeypatch):
+    short, old = holdshort.start(long_and_gated, 3), holdshort.start(long_and_gated, resting.MIN_ENTRIES)
+    monkeypatch.setattr(resting, "MAX_BYTES", resting._kept[old.id].size * 1.5)
+    assert short.id not in resting._kept
+    new = holdshort.start(long_and_gated, resting.MIN_ENTRIES)
+    assert list(resting._kept) == [new.id]
