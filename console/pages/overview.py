@@ -18,7 +18,7 @@ from holdshort.console.screens import REFRESH_SECONDS, Request, Screen, page
 from holdshort.console.showing.components import spelled
 from holdshort.runs import listing, tallies
 from holdshort.runs.clock import clock
-from holdshort.runs.vocabulary import ENDED, Status
+from holdshort.runs.vocabulary import Status
 from holdshort.runs.workers import presence
 
 _ROWS = 7
@@ -49,7 +49,6 @@ def show(request: Request) -> Screen:
         "open": open_now,
         "counts": counts,
         "total": total,
-        "unfinished": total - sum(counts[status] for status in ENDED),
         "active": [(run, doing.get(run.id)) for run in [*busy, *resting][:_ROWS]],
         "failed": failed if counts[Status.FAILED] else [],
         "workers": [(worker, held.get(worker.id, 0)) for worker in workers],

@@ -21,7 +21,6 @@ def build(config: Config, *, serving: str | None = None) -> dict[str, Any]:
         "HOLDSHORT_OIDC": config.oidc,
         "HOLDSHORT_HOME": config.home,
         "HOLDSHORT_SEAL_KEY_FILE": config.seal_key_file,
-        "HOLDSHORT_EMBEDDED": config.embedded,
         "SECRET_KEY": config.key(),
         "INSTALLED_APPS": [
             "django.contrib.auth",
