@@ -1,6 +1,6 @@
 """What the engine needs from human oversight. It is handed an implementation, and imports none."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Protocol
@@ -35,6 +35,12 @@ class Ruling:
     why: list[str]
     by: str = SYSTEM
     policies: dict[str, int] = field(default_factory=dict)  # the versions of those that decided
+
+    def allowing(self, name: str, *, title: str, category: str, labels: Iterable[str]) -> p.ActionAllowed:
+        """The entry for an action that this ruling does not hold. Its actor is `by`."""
+        return p.ActionAllowed(
+            name=name, title=title, category=category, labels=sorted(labels), why=self.why, policies=self.policies
+        )
 
 
 class Gatekeeper(Protocol):

@@ -190,8 +190,8 @@ def _open(tx: Transition, opened: p.GateOpened) -> None:
     )
     opened.why = ruling.why
     if not ruling.hold:
-        allowed = p.ActionAllowed(name=opened.name, title=titles.render(opened.title, {}), why=ruling.why)
-        allowed.category, allowed.labels, allowed.policies = opened.category, opened.labels, ruling.policies
+        title = titles.render(opened.title, {})
+        allowed = ruling.allowing(opened.name, title=title, category=opened.category, labels=opened.labels)
         tx.append(allowed, actor=ruling.by, step=step)
     post.keeper.open(tx, opened, step=step, actor=agent)
     # A hold that was saved since the ruling shows in the gate's demands, and wins.

@@ -63,6 +63,5 @@ def _propose(x: Execution, permit: Permit, given: str, tx: Transition) -> None:
         content = {"title": title, "category": permit.category, "arguments": arguments, "schema": permit.schema}
         x.open_gate(tx, GateKind.ACTION, permit.name, **content, why=why, context=context)
         return
-    allowed = p.ActionAllowed(name=permit.name, title=titles.render(title, {}), why=ruling.why)
-    allowed.category, allowed.labels, allowed.policies = permit.category, sorted(labels), ruling.policies
+    allowed = ruling.allowing(permit.name, title=titles.render(title, {}), category=permit.category, labels=labels)
     tx.append(allowed, actor=ruling.by, step=x.number)

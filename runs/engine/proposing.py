@@ -182,8 +182,8 @@ def _judge(
     if beside:
         why.insert(0, "This action was already taken, or may have been, with other arguments.")
     if not why:
-        allowed = p.ActionAllowed(name=action.name, title=titles.render(action.title, shown), why=ruling.why)
-        allowed.category, allowed.labels, allowed.policies = action.category, sorted(labels), ruling.policies
+        title = titles.render(action.title, shown)
+        allowed = ruling.allowing(action.name, title=title, category=action.category, labels=labels)
         tx.append(allowed, actor=ruling.by, step=x.number)
         return
     if edit and edit.arguments:
