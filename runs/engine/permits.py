@@ -11,13 +11,12 @@ from holdshort.runs import effects, titles
 from holdshort.runs import payloads as p
 from holdshort.runs.engine.errors import Broken
 from holdshort.runs.engine.execution import Execution
+from holdshort.runs.engine.proposing import MAX_BESIDE
 from holdshort.runs.gatekeeper import Proposal, post
 from holdshort.runs.sdk.definitions import Permit
 from holdshort.runs.transitions import Transition
 from holdshort.runs.values import encode, fingerprint, plain
 from holdshort.runs.vocabulary import GateKind, StepKind, StepStatus
-
-_MAX_BESIDE = 20
 
 
 def ask(x: Execution, permit: Permit) -> Any:
@@ -58,7 +57,7 @@ def _propose(x: Execution, permit: Permit, given: str, tx: Transition) -> None:
     ]
     if earlier:
         why.insert(0, "This call was already made, or may have been. Only the very same calls are not made again.")
-        context["already"] = earlier[:_MAX_BESIDE]
+        context["already"] = earlier[:MAX_BESIDE]
     if why:
         content = {"title": title, "category": permit.category, "arguments": arguments, "schema": permit.schema}
         x.open_gate(tx, GateKind.ACTION, permit.name, **content, why=why, context=context)

@@ -30,7 +30,7 @@ from holdshort.runs.vocabulary import GateKind, StepKind
 Action = definitions.Action[..., Any]
 
 INVALID = "InvalidArguments"
-_MAX_BESIDE = 20
+MAX_BESIDE = 20  # earlier effects that a gate shows
 
 
 def require_same_proposal(x: Execution, action: Action, step: Step, arguments: Arguments) -> None:
@@ -152,7 +152,7 @@ def describe(action: Action, arguments: Json, *, why: list[str], context: dict[s
 
 def _beside(tx: Transition, action: Action, arguments: Json) -> list[Json]:
     others = effects.loose(tx.run, action.name).filter(state__in=effects.STANDING).exclude(ran=fingerprint(arguments))
-    return [effect.shown() for effect in others.reverse()[:_MAX_BESIDE]]
+    return [effect.shown() for effect in others.reverse()[:MAX_BESIDE]]
 
 
 def _answered_otherwise(arguments: Json, beside: list[Json]) -> bool:
