@@ -11,7 +11,7 @@ from holdshort.approvals.access.models import User
 from holdshort.approvals.gates.models import Gate
 from holdshort.runs import database
 from holdshort.runs.clock import clock
-from holdshort.runs.models import MaintenanceWindow, Run
+from holdshort.runs.models import MaintenanceWindow
 from holdshort.runs.operations import maintenance
 from holdshort.runs.vocabulary import GateStatus
 from holdshort.runs.workers import presence
@@ -59,8 +59,7 @@ class Frame:
     @cached_property
     def unserved(self) -> list[str]:
         """The workflows that have queued runs and no live worker."""
-        queued = Run.objects.filter(queued_at__isnull=False).exclude(route__in=self.served)
-        return sorted(queued.order_by().values_list("route", flat=True).distinct()[:5])
+        return presence.unserved(self.served, limit=5)
 
     @cached_property
     def windows(self) -> list[MaintenanceWindow]:

@@ -35,8 +35,8 @@ def lack_of_workers(workflow: str) -> str:
         return "" if workflow in served else f"No live worker can take {workflow}"
     if not served:
         return "No worker is alive"
-    waiting = Run.objects.filter(queued_at__isnull=False).exclude(route__in=served).values_list("route", flat=True)
-    return next((f"No live worker can take {route}, which has runs queued" for route in waiting[:1]), "")
+    waiting = presence.unserved(served, limit=1)
+    return next((f"No live worker can take {route}, which has runs queued" for route in waiting), "")
 
 
 def _watched(rule: AlertRule) -> tuple[QuerySet[Any], Q]:

@@ -15,7 +15,6 @@ from holdshort.approvals.policies import sentences, store
 from holdshort.hosting import setup
 from holdshort.hosting.config import Config
 from holdshort.runs import catalogue, database
-from holdshort.runs.models import Run
 from holdshort.runs.refusals import Refusal
 from holdshort.runs.workers import presence, tasks
 
@@ -55,8 +54,7 @@ def _soundness(config: Config) -> Iterator[Finding]:
     start = f"Run `holdshort {'serve' if config.embedded else 'worker'} --app APP`."
     count = presence.alive().count()
     yield _unless("" if count else "None is alive.", "problem", "workers", f"{count} alive.", start)
-    stuck = Run.objects.filter(queued_at__isnull=False).exclude(route__in=presence.served())
-    if routes := list(stuck.values_list("route", flat=True).distinct()[:10]):
+    if routes := presence.unserved(presence.served(), limit=10):
         yield Finding("problem", "workers", f"Runs are queued that no worker can take: {', '.join(routes)}.", start)
 
     skew = abs((database.now() - datetime.now(UTC)).total_seconds())

@@ -8,7 +8,7 @@ from typing import IO
 from django.db.models import QuerySet
 
 from holdshort.runs import database
-from holdshort.runs.models import WorkerProcess
+from holdshort.runs.models import Run, WorkerProcess
 from holdshort.runs.tuning import tuning
 
 
@@ -19,6 +19,12 @@ def alive() -> QuerySet[WorkerProcess]:
 def served() -> set[str]:
     """The workflows that some live worker can take."""
     return {name for names in alive().values_list("workflows", flat=True) for name in names}
+
+
+def unserved(workflows: set[str], *, limit: int) -> list[str]:
+    """Some of the workflows that have queued runs and are not among these, as `served` gave them."""
+    queued = Run.objects.filter(queued_at__isnull=False).exclude(route__in=workflows)
+    return sorted(queued.values_list("route", flat=True).distinct()[:limit])
 
 
 def hold_lock(worker: str) -> IO[str] | None:
