@@ -44,6 +44,11 @@ def listed(kind: str) -> list[Published]:
     return [latest[name] for name in sorted(latest)]
 
 
+def without_undo() -> list[Published]:
+    """The actions that cannot be taken back."""
+    return [action for action in listed("action") if not action.options.get("undoable")]
+
+
 def workflow(name: str) -> Published:
     if found := find("workflow", name):
         return found

@@ -37,7 +37,7 @@ _CHOICES = {
 def show(request: Request) -> Screen:
     context = {
         "policies": store.listed(request.user),
-        "final": [action for action in catalogue.listed("action") if not action.options.get("undoable")],
+        "final": catalogue.without_undo(),
     }
     return Screen("policies/list.html", context, watches=[SYSTEM], personal=False)
 

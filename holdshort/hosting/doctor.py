@@ -83,7 +83,7 @@ def _seals() -> Iterator[Finding]:
 
 
 def _readiness(config: Config) -> Iterator[Finding]:
-    final = [row.name for row in catalogue.listed("action") if not row.options.get("undoable")]
+    final = [row.name for row in catalogue.without_undo()]
     said = f"These actions cannot be undone: {', '.join(final)}." if final else ""
     yield _unless(said, "advice", "undo", "Every action has one.", "Give each an `undo=`, or keep it held by a policy.")
     unattended = [rule for rule in store.rules() if rule.effect == "allow" or rule.on_deadline == "approve"]
