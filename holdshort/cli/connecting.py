@@ -12,6 +12,7 @@ from holdshort.runs.vocabulary import SYSTEM
 
 if TYPE_CHECKING:
     from holdshort.client import Client, Record
+    from holdshort.hosting.config import Config
 
 
 def has_token() -> bool:
@@ -32,14 +33,18 @@ def reader() -> "Client":
     return in_process()
 
 
-def open_existing_database(remedy: str) -> None:
+def existing(remedy: str) -> "Config":
     """A new, empty database would only answer that there is nothing."""
     from holdshort.hosting.config import Config, SetupError
 
     config = Config.from_environment()
     if config.embedded and not config.sqlite_file.exists():
         raise SetupError(f"There is no database in {config.home}. {remedy}")
+    return config
 
+
+def open_existing_database(remedy: str) -> None:
+    config = existing(remedy)
     from holdshort.hosting import setup
 
     setup.prepare(config)

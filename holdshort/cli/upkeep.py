@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from holdshort.cli import options, terminal
+from holdshort.cli import connecting, options, terminal
 
 if TYPE_CHECKING:
     from holdshort.hosting.config import Config
@@ -61,12 +61,7 @@ def restore(file: Path) -> None:
 
 
 def _existing() -> "Config":
-    from holdshort.hosting.config import Config, SetupError
-
-    config = Config.from_environment()
-    if config.embedded and not config.sqlite_file.exists():
-        raise SetupError(f"There is no database in {config.home}. Set HOLDSHORT_HOME, or run `holdshort migrate`.")
-    return config
+    return connecting.existing("Set HOLDSHORT_HOME, or run `holdshort migrate`.")
 
 
 def _embedded(config: "Config", instead: str) -> "Config":
