@@ -7,7 +7,7 @@ from datetime import timedelta
 from django.db.models import QuerySet
 
 from holdshort.approvals.access import accounts, rights
-from holdshort.approvals.access.models import Token, User
+from holdshort.approvals.access.models import Role, Token, User
 from holdshort.runs import database, journal
 from holdshort.runs.clock import clock
 from holdshort.runs.entries import stamp
@@ -58,7 +58,7 @@ def add_as(user: User, name: str, *, label: str, lasts: timedelta | None) -> str
 
 
 def makeable(user: User) -> list[User]:
-    return [user, *User.objects.filter(role="agent", is_active=True).order_by("name")]
+    return [user, *User.objects.filter(role=Role.AGENT, is_active=True).order_by("name")]
 
 
 def revoke_as(user: User, id: int) -> Token:

@@ -106,7 +106,7 @@ def report(user: User, gate_id: str, *, value: Sequence[Json], error: str | None
 def withdraw(user: User, gate_id: str, *, reason: str | None) -> Gate:
     """The agent gives up without acting, so nobody need decide. It may be sent twice."""
     found = _own(user, gate_id)
-    reason = reasons.checked(reason, needed_to="") or "The agent stopped waiting."
+    reason = reasons.checked(reason) or "The agent stopped waiting."
     with transition(found.run_id) as tx:
         if tx.life.ended in (Status.COMPLETED, Status.FAILED):
             raise Conflict(f"Run {tx.run.id} has {tx.life.status} already.", state=tx.life.status)

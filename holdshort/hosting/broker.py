@@ -112,7 +112,3 @@ class Consumer:
             except Exception:
                 logger.exception("Celery's worker ended, and is started again.")
             time.sleep(1)
-
-
-def consume(worker: str, workflows: Iterable[str], concurrency: int) -> Consumer:
-    return Consumer(worker, workflows, concurrency).start()

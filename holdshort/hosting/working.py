@@ -25,7 +25,7 @@ def work(config: Config, apps: Sequence[str], *, concurrency: int, queues: Seque
     Publisher().start()
     crew = Crew(config, apps, workflows, concurrency=concurrency).start()
     start_sweeping()
-    consumer = broker.consume(crew.worker.id, workflows, concurrency)
+    consumer = broker.Consumer(crew.worker.id, workflows, concurrency).start()
     setup.calm_collector()
     logger.info("Worker %s is ready, with %d threads for: %s.", crew.worker.id, concurrency, ", ".join(workflows))
     signals.wait()

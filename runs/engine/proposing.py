@@ -29,7 +29,6 @@ from holdshort.runs.vocabulary import GateKind, StepKind
 
 Action = definitions.Action[..., Any]
 
-INVALID = "InvalidArguments"
 MAX_BESIDE = 20  # earlier effects that a gate shows
 
 
@@ -60,7 +59,7 @@ def propose(x: Execution, action: Action, arguments: Arguments) -> None:
             return
         if edit and edit.arguments:
             raise edits.misfit(x, edit, "arguments", error) from None
-        refusal = p.Error(type=INVALID, message=printable(f"{action.name}: {error}", 4000))
+        refusal = p.Error(type="InvalidArguments", message=printable(f"{action.name}: {error}", 4000))
         preview = _preview(action, arguments)
         x.record(
             p.AttemptFailed(

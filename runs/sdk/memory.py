@@ -49,9 +49,7 @@ def search(query: str, limit: int = 5, *, kind: str | None = None) -> list[Memor
     found = here.recall.search(query, limit, lambda m: wanted in (None, m.kind) and m.key not in here.writes)
     if unsaved and wanted in (None, MemoryKind.FACT):
         # The step's own writes are not in the run's index yet: rank them together with what that found.
-        merged = Index()
-        merged.add([*reversed(found), *unsaved])
-        found = merged.search(query, limit=limit)
+        found = Index([*reversed(found), *unsaved]).search(query, limit=limit)
     return [MemoryEntry(memory.key, str(memory.kind), _read(here, memory)) for memory in found]
 
 
