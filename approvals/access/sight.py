@@ -84,7 +84,7 @@ class Sight:
         return [masking.entry(entry) if entry.run in hidden else entry for entry in read]
 
     def hidden_in_tree(self, run: Run) -> str:
-        """A run of this tree whose values are hidden, if there is one. A plan may quote any of them."""
+        """This run or a child run of its tree, if one has its values hidden. A plan may quote any of them."""
         family = Run.objects.filter(Q(id=run.id) | Q(root=run.root, parent__isnull=False), masked=True)
         return next(iter(self.hidden(list(family.values_list("id", flat=True)[:1]))), "")
 

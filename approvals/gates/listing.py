@@ -66,6 +66,6 @@ def by_audience(gates: QuerySet[Gate]) -> dict[Audience, int]:
 
 
 def precedents(gate: Gate, limit: int = 5) -> list[Gate]:
-    """How people last decided gates of this kind on this action."""
+    """How gates of this kind on this action were last settled: by people, policies or deadlines."""
     like = Gate.objects.filter(action=gate.action, kind=gate.kind, settled_at__lt=gate.settled_at or clock.now())
     return list(like.exclude(status=GateStatus.WITHDRAWN).order_by("-settled_at")[:limit])
