@@ -103,9 +103,7 @@ def _plan(request: Request, run: Run, asked: Rewind) -> dict[str, Any]:
         for change in sorted(made.memory, key=lambda change: not change["edited"])[:_MOST]
     ]
     # Side effects are what an operator must not miss, so those that are touched come first, and many are listed.
-    effects = (
-        made.effects
-        if len(made.effects) <= 10 * _MOST
-        else sorted(made.effects, key=lambda e: e.fate == planning.Fate.KEEP)
-    )
+    effects = made.effects
+    if len(effects) > 10 * _MOST:
+        effects = sorted(effects, key=lambda planned: planned.fate == planning.Fate.KEEP)
     return {"plan": made, "memory": memory, "effects": effects[: 10 * _MOST], "here": run_url(run.id)}
