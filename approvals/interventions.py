@@ -7,6 +7,7 @@ from datetime import datetime
 from holdshort.approvals.access import rights
 from holdshort.approvals.access.models import User
 from holdshort.approvals.access.rights import Right
+from holdshort.approvals.access.sight import Sight
 from holdshort.approvals.gates import deciding, standing
 from holdshort.approvals.gates.models import Gate, Via
 from holdshort.runs.models import MaintenanceWindow, Run
@@ -57,6 +58,8 @@ def abort(user: User, run_id: str, *, reason: str | None) -> None:
 def rewind(user: User, run_id: str, asked: rewinding.Rewind, *, via: Via) -> Plan:
     """Retry or roll back; or, for a dry run, only make the plan."""
     rights.require(user, Right.INTERVENE)
+    if (asked.dry_run or asked.plan) and any(vars(asked.corrections).values()):
+        Sight(user).require(rights.run(user, run_id))  # a plan would confirm a guess at a value, and leave no record
     with transition(run_id) as tx, tx.only_looking() if asked.dry_run else nullcontext():
         plan = rewinding.rewind_locked(tx, asked, actor=user.name, via=via)
         gate = Gate.objects.get(id=plan.gate) if plan.gate else None

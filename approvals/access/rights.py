@@ -20,7 +20,7 @@ class Right(Enum):
     DECIDE = "decide or assign gates"
     INTERVENE = "pause, resume, abort, retry or roll back runs"
     REVEAL = "reveal sensitive values"
-    ALERT = "manage alerts or their rules"
+    ALERT = "manage alerts or their rules, or verify the audit trail"
     ADMINISTER = "manage policies, users or notification channels"
 
 

@@ -21,9 +21,12 @@ def why_not_together(gates: Sequence[Gate]) -> str:
 
 
 def decide(
-    user: User, versions: Mapping[str, int | None], verdict: Verdict, reason: str | None
+    user: User, versions: Mapping[str, int | None], verdict: Verdict, reason: str | None, *, revealed: bool = False
 ) -> dict[str, Refusal | None]:
-    """`versions` has each gate's id, and the version that was seen. Gives the refusal, if any, of each."""
+    """`versions` has each gate's id, and the version that was seen. Gives the refusal, if any, of each.
+
+    With `revealed`, no gate is released while its values are hidden from the user.
+    """
     if obstacle := rights.why_not(user, rights.Right.DECIDE):
         deciding.record_refusal(user, next(iter(versions), ""), verdict, refusal := Forbidden(obstacle))
         raise refusal
@@ -34,6 +37,8 @@ def decide(
         raise Invalid(obstacle, field="gates")
 
     def one(id: str) -> None:
+        if revealed:
+            deciding.require_revealed(user, rights.gate(user, id), verdict)
         deciding.decide(user, id, deciding.Choice(verdict=verdict, reason=reason, version=versions[id], via=Via.BATCH))
 
     return for_each(versions, one)

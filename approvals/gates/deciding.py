@@ -19,6 +19,8 @@ from holdshort.runs.transitions import Transition, transition
 from holdshort.runs.values import Json, printable, same
 from holdshort.runs.vocabulary import GateStatus, Verdict
 
+REVEAL_FIRST = "The values are masked. Reveal them first."
+
 _OUTCOMES = {
     Verdict.APPROVE: GateStatus.APPROVED,
     Verdict.EDIT: GateStatus.EDITED,
@@ -45,6 +47,12 @@ def decide(user: User, gate_id: str, choice: Choice) -> Gate:
     except (Conflict, Forbidden) as refusal:
         record_refusal(user, gate_id, choice.verdict, refusal)
         raise
+
+
+def require_revealed(user: User, gate: Gate, verdict: Verdict) -> None:
+    """What the console asks first. A program may decide a masked gate, and that is recorded."""
+    if rights.may(user, rights.Right.DECIDE) and standing.blind(gate, verdict) and Sight(user).hides(gate.run):
+        raise Forbidden(REVEAL_FIRST)
 
 
 def record_refusal(user: User, gate_id: str, verdict: str, refusal: Refusal) -> None:

@@ -34,6 +34,11 @@ def why_not(user: User, gate: Gate, verdict: Verdict) -> str:
     return rights.why_not(user, rights.Right.DECIDE) or repeated(user, gate, verdict) or unwanted(user, gate, verdict)
 
 
+def blind(gate: Gate, verdict: Verdict) -> bool:
+    """Whether this verdict makes no sense to one who cannot see the values."""
+    return gate.is_open and (verdict == Verdict.EDIT or kinds.releases(gate, verdict))
+
+
 def repeated(user: User, gate: Gate, verdict: Verdict) -> str:
     if verdict != Verdict.EDIT and kinds.releases(gate, verdict) and user.name in dict(approvers(gate, verdict)):
         return " ".join([f"{user.name} has given this verdict already.", *needs(gate)])

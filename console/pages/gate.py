@@ -1,6 +1,7 @@
 """One gate: all that bears on it, and its decision."""
 
 from typing import Any
+from urllib.parse import quote
 
 from django.db.models import Q, QuerySet, prefetch_related_objects
 from django.http import HttpResponse, QueryDict
@@ -24,8 +25,6 @@ from holdshort.runs.models import JournalEntry, Run
 from holdshort.runs.refusals import Forbidden, Invalid
 from holdshort.runs.values import loads, printable
 from holdshort.runs.vocabulary import GateKind, Verdict
-
-_REVEAL_FIRST = "The values are masked. Reveal them first."
 
 
 @page()
@@ -80,7 +79,7 @@ def preview(request: Request, id: str) -> Screen:
     """How an edit differs from what stands."""
     gate = rights.gate(request.user, id)
     if Sight(request.user).hides(gate.run):
-        raise Forbidden(_REVEAL_FIRST)
+        raise Forbidden(deciding.REVEAL_FIRST)
     editor = _editor(gate) if number(request.POST, "version") == gate.version else None
     if editor is None or editor.raw.original is typed.ABSENT:
         return Screen("gates/preview.html")
@@ -94,8 +93,7 @@ def decide(request: Request, id: str) -> HttpResponse:
     gate, verdict, version = rights.gate(user, id), choice(sent, "verdict", Verdict), number(sent, "version")
     if verdict is None:
         raise Invalid("choose one.", field="verdict")
-    if rights.may(user, Right.DECIDE) and _blind(gate, verdict) and Sight(user).hides(gate.run):
-        raise Forbidden(_REVEAL_FIRST)
+    deciding.require_revealed(user, gate, verdict)
     # A form made for another version cannot be read against this one. `deciding` refuses it, and says who moved on.
     edit = (
         _edit(request, gate)
@@ -110,7 +108,7 @@ def decide(request: Request, id: str) -> HttpResponse:
 
     following = _beside(queue, gate, later=True) or queue.order_by(*listing.MOST_URGENT_FIRST).first()
     if following and not welcome.watches_first_run(request):
-        return done(request, f"/gates/{following.id}/?after={gate.id}{narrowing and '&'}{narrowing}")
+        return done(request, f"/gates/{following.id}/?after={quote(gate.id)}{narrowing and '&'}{narrowing}")
     if gate.is_open:
         return done(request, f"/gates/{gate.id}/", "Your decision is recorded. More approvals are needed.")
     return done(request, "/gates/" if narrowing else run_url(gate.run_id), standing.outcome_of(gate))
@@ -138,18 +136,13 @@ def _editor(gate: Gate) -> typed.Editor | None:
     return typed.editor(gate.schema, known[0] if known else typed.ABSENT, name="value", label=label)
 
 
-def _blind(gate: Gate, verdict: Verdict) -> bool:
-    """Whether this verdict makes no sense to one who cannot see the values."""
-    return gate.is_open and (verdict == Verdict.EDIT or kinds.releases(gate, verdict))
-
-
 def _verdicts(user: User, gate: Gate) -> list[dict[str, Any]]:
     return [
         {
             "verdict": verdict,
             "words": words,
             "why_not": standing.why_not(user, gate, verdict)
-            or (_REVEAL_FIRST if gate.masked and _blind(gate, verdict) else ""),
+            or (deciding.REVEAL_FIRST if gate.masked and standing.blind(gate, verdict) else ""),
             "needs_reason": kinds.needs_reason(gate, verdict),
             "chosen": gate.kind == GateKind.QUESTION and verdict == Verdict.EDIT and not gate.value,
         }

@@ -56,7 +56,7 @@ def decide(request: Request) -> HttpResponse:
         raise Invalid("choose one.", field="verdict")
     seen = (text.rpartition("@") for text in request.POST.getlist("gate"))
     versions = {id: int(version) if version.isdecimal() and len(version) < 10 else None for id, _, version in seen}
-    outcomes = batches.decide(request.user, versions, verdict, request.POST.get("reason"))
+    outcomes = batches.decide(request.user, versions, verdict, request.POST.get("reason"), revealed=True)
     later = [("id", printable(id, 200)) for id in request.POST.getlist("later")[:MOST]]
     following = f"/selected/gates/?{urlencode(later)}" if later else "/gates/"
     return tally(request, outcomes, _DID[verdict], "gate", following)

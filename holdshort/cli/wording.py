@@ -41,8 +41,7 @@ def run_is(run: Fields) -> str:
 
 
 def gate_is(gate: Fields) -> str:
-    needs = f" It still needs {'; '.join(gate['needs'])}".rstrip(".") + "." if gate["needs"] else ""
-    return f"Gate {gate['id']} is {gate['status']}: {gate['title']}".rstrip(".") + f".{needs}"
+    return " ".join([f"Gate {gate['id']} is {gate['status']}: {gate['title']}".rstrip(".") + ".", *gate["needs"]])
 
 
 def changes(changed: Fields) -> str:

@@ -1,5 +1,6 @@
 """An action's way to clearance: its proposal, what already stands, the gate, and an operator's edit."""
 
+from copy import deepcopy
 from typing import Any
 
 from holdshort.runs import effects, titles
@@ -50,7 +51,7 @@ def require_same_proposal(x: Execution, action: Action, step: Step, arguments: A
 def propose(x: Execution, action: Action, arguments: Arguments) -> None:
     signature, edit = action.signature, x.edit
     try:
-        named = signature.bind(*arguments) | (edit.arguments if edit else {})
+        named = signature.bind(*arguments) | (deepcopy(edit.arguments) if edit else {})  # validators may change it
         given = _given(action, arguments)
         checked = encode(signature.check(named), path="arguments")
     except (Invalid, Unstorable) as error:

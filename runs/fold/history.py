@@ -342,8 +342,8 @@ def fold(entries: Iterable[Entry]) -> History:
 @contextmanager
 def uncollected() -> Iterator[None]:
     """A fold makes many objects and no garbage, and looking for some meanwhile would nearly double its time."""
-    collecting = gc.isenabled()
-    gc.disable()
+    if collecting := gc.isenabled():  # only who will switch it on again may switch it off
+        gc.disable()
     try:
         yield
     finally:

@@ -29,6 +29,7 @@ def instructions(default: str) -> str:
     here = _here("hs.instructions")
     if not isinstance(default, str):
         raise Invalid(f"must be text, not {type(default).__name__}.", field="default")
+    default = str.__str__(default)  # the text of an enum's member, as the record will have it
     known = here.recall and here.recall.history.written.instructions.get((here.name, default))
     if known:
         here.reads[known.id] = None

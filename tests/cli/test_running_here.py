@@ -53,6 +53,13 @@ def test_it_stops_when_its_children_wait_and_then_the_database_can_be_read(deplo
 
 
 @embedded
+def test_a_masked_gates_title_is_not_printed(deployment):
+    app, input = "tests.approvals.access.test_masking", '{"patient": "P1"}'
+    said = deployment.cli("run", "treat", "--app", app, "--input", input).stderr
+    assert ("prescribe" in said, "asthma" in said) == (True, False)
+
+
+@embedded
 def test_what_a_step_prints_stays_out_of_the_result(deployment):
     (deployment.directory / "word").write_text("cleared")
     result = deployment.cli("run", "read", "--app", APP, "--input", '{"file": "word"}', "--json")

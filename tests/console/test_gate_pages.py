@@ -5,6 +5,7 @@ from decimal import Decimal
 import pytest
 
 import holdshort as hs
+from holdshort.approvals.gates import outside
 from holdshort.approvals.gates.models import Decision
 from tests.console import flows
 from tests.console.flows import SHIPMENT, Line
@@ -138,6 +139,12 @@ def test_a_filtered_queue_stays_filtered_until_it_is_empty(holdshort, visitor, w
     assert following == f"/gates/{last.id}/?after={first.id}&q=X-"
     assert ada.send(ada.form(following, "decision/"), verdict="approve").url == "/gates/"
     assert [order for order, _ in world.paid] == ["X-1", "X-3"]
+
+
+def test_the_next_gate_confirms_a_decision_whatever_the_last_ones_id(holdshort, visitor):
+    bot, ada = holdshort.add_user("bot", role="agent"), visitor()
+    first, _ = (outside.ask(bot, outside.Request(action="ship", id=id))[0] for id in ("a+b=c", "next"))
+    assert "ada approved <a" in ada.read(ada.decide(first, "approve").url)
 
 
 def test_whoever_asks_who_approved_is_led_to_what_they_saw(holdshort, visitor, world):

@@ -131,8 +131,22 @@ def test_an_operator_reveals_one_tree_for_a_while_and_that_is_recorded(holdshort
 def test_a_page_approves_only_what_was_revealed_and_the_api_records_a_blind_approval(holdshort, run):
     ada, gate = Reader(holdshort, "ada", "operator"), holdshort.run("open").gate
     assert ada.post(f"/gates/{gate.id}/decision/", {"verdict": "approve", "version": 1}).status_code == 403
+    assert ada.post("/selected/gates/decision/", {"verdict": "approve", "gate": f"{gate.id}@1"}).status_code == 403
     assert ada.call(f"/gates/{gate.id}/decision", verdict="approve").json()["masked"] is True
     assert journal.history("open").gates[gate.id].decided.seen["masked"] is True
+
+
+@pytest.mark.only("sqlite")
+def test_a_plan_confirms_no_guess(holdshort, run):
+    ada = Reader(holdshort, "ada", "operator")
+
+    def guess(illness):
+        return ada.call("/runs/open/retry", from_step=2, memory={"chart": illness}, dry_run=True)
+
+    assert guess(SECRET).status_code == guess("eczema").status_code == 403
+    assert ada.call("/runs/open/retry", from_step=2, dry_run=True).status_code == 200
+    ada.call("/runs/open/reveal")
+    assert [len(guess(illness).json()["memory"]) for illness in (SECRET, "eczema")] == [0, 1]
 
 
 def test_an_export_is_masked_and_still_verifies(holdshort, run):

@@ -1,5 +1,9 @@
 """A long run that comes back to the process that left it waiting."""
 
+from enum import Enum
+
+from pydantic import BaseModel, model_validator
+
 import holdshort as hs
 from holdshort.runs import database, journal
 from holdshort.runs.engine import resting
@@ -47,3 +51,41 @@ def test_short_runs_and_the_oldest_long_ones_are_not_kept(holdshort, monkeypatch
     assert short.id not in resting._kept
     new = holdshort.start(long_and_gated, resting.MIN_ENTRIES)
     assert list(resting._kept) == [new.id]
+
+
+class Price(BaseModel):
+    cents: int
+
+    @model_validator(mode="before")
+    @classmethod
+    def from_euros(cls, given):
+        if isinstance(given, dict):
+            given["cents"] *= 100
+        return given
+
+
+Prompt = Enum("Prompt", {"BRIEF": "Be brief."}, type=str)
+
+
+@hs.step
+def prompt() -> str:
+    return f"{hs.instructions(Prompt.BRIEF)}"
+
+
+@hs.action
+def charge(price: Price) -> None: ...
+
+
+def test_users_objects_and_validators_leave_no_trace_in_a_kept_history(holdshort, monkeypatch):
+    @hs.workflow
+    def flow():
+        said = [prompt(), prompt()]
+        charge(Price(cents=1))
+        return said
+
+    monkeypatch.setattr(resting, "MIN_ENTRIES", 0)
+    run = holdshort.start(flow)
+    run.retry(3, arguments={"price": {"cents": 2}})
+    assert resting._kept[run.id] == journal.history(run.id)
+    run.gate.skip()
+    assert run.output == ["Be brief.", "Be brief."]
