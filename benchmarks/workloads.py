@@ -51,7 +51,7 @@ def w1(system: System, steps: int = 2000) -> Rounds:
 def w2(system: System, runs: int = 300, steps: int = 10) -> Rounds:
     """Throughput of two workers of 16 threads, until the last step. They stand still while the runs are queued."""
     workers, rates = [system.worker(16, lease=120), system.worker(16, lease=120)], []
-    for round in range(3):
+    for round in range(7):
         yield None
         system.marks.clear()
         for worker in workers:

@@ -26,6 +26,7 @@ UNAVAILABLE = (OperationalError, InterfaceError, InternalError)
 _COLUMNS = "run, seq, kind, step, actor, at, payload, hash, format"
 # SQLite's own wait for its write lock is a sleep, in which a busy thread takes the lock again and again.
 _sqlite_writer = threading.Lock()
+_cursors = threading.local()
 
 
 def is_sqlite() -> bool:
@@ -135,8 +136,10 @@ def append(entry: Entry, columns: dict[str, Any]) -> bool:
     This is a step's whole cost. On PostgreSQL it is one statement.
     """
     values = [entry.seq, entry.hash, *columns.values(), entry.run, entry.seq - 1]
-    if not is_sqlite():
-        return bool(execute(_one_statement(tuple(columns)), [*values, *entry]).rowcount)
+    if (connection := _connected()).vendor != "sqlite":
+        with connection.wrap_database_errors:
+            cursor = _appending(connection.connection)
+            return bool(cursor.execute(_one_statement(tuple(columns)), [*values, *entry], prepare=True).rowcount)
     with atomic():
         if not execute(_move_head(tuple(columns)), values).rowcount:
             return False
@@ -178,6 +181,14 @@ def _connected() -> Any:
     if connection.connection is None:
         connection.ensure_connection()
     return connection
+
+
+def _appending(connection: psycopg.Connection[Any]) -> psycopg.Cursor[Any]:
+    """This thread's cursor for appends. A new one would look up how to send each value again."""
+    cursor = getattr(_cursors, "appending", None)
+    if cursor is None or cursor.connection is not connection:
+        cursor = _cursors.appending = psycopg.Cursor(connection)
+    return cursor
 
 
 def _for_sqlite(connection: Any, values: Sequence[Any]) -> list[Any]:

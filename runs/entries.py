@@ -65,8 +65,8 @@ def chain(
     previous: str, run: str, seq: int, kind: str, step: int | None, actor: str, at: datetime, payload: str
 ) -> Entry:
     """The entry that follows the one whose hash is `previous`, which is empty before the first."""
-    unsealed = Entry(run, seq, str(kind), step, actor, at, payload, "")
-    return unsealed._replace(hash=_digest(previous, unsealed))
+    said = (run, seq, str(kind), step, actor, at, payload)
+    return Entry(*said, _digest(previous, Entry(*said, "")))
 
 
 def follows(previous: str, entry: Entry) -> bool:

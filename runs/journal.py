@@ -1,7 +1,6 @@
 """Reading and appending entries."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
@@ -70,7 +69,7 @@ def columns(before: Lifecycle, after: Lifecycle, entry: Entry, body: p.Payload) 
     if after.masked and not before.masked:  # lists and searches read these columns with no regard for the reader
         changed |= {"summary": MASK, "error": ""}
     if after is not before:
-        changed |= standing(after) | {"lifecycle": dumps(asdict(after))}
+        changed |= standing(after) | {"lifecycle": dumps(vars(after))}
     return changed
 
 
