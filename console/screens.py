@@ -3,16 +3,13 @@
 import time
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, tzinfo
-from enum import StrEnum
 from functools import wraps
 from typing import Any, TypeVar
-from urllib.parse import unquote, urlsplit
-from zoneinfo import ZoneInfo
+from urllib.parse import urlsplit
 
 from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
-from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, HttpResponseRedirect, QueryDict
+from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, HttpResponseRedirect
 from django.shortcuts import render
 from django.utils.http import url_has_allowed_host_and_scheme
 from django_htmx.http import HttpResponseClientRedirect
@@ -22,12 +19,9 @@ from holdshort.approvals.access.models import User
 from holdshort.approvals.access.rights import Right
 from holdshort.console import errors
 from holdshort.runs import database
-from holdshort.runs.clock import clock
-from holdshort.runs.moments import parse_moment
-from holdshort.runs.refusals import Invalid, Refusal
+from holdshort.runs.refusals import Refusal
 from holdshort.runs.values import printable
 
-E = TypeVar("E", bound=StrEnum)
 T = TypeVar("T")
 
 REFRESH_SECONDS = 15  # every open page is rendered this often, for what changes by the clock alone
@@ -106,35 +100,6 @@ def back(request: HttpRequest, otherwise: str = "/") -> str:
     if not url_has_allowed_host_and_scheme(url, request.get_host()):
         return otherwise
     return "/" + urlsplit(url)._replace(scheme="", netloc="").geturl().lstrip("/\\")
-
-
-def zone(request: HttpRequest) -> tzinfo:
-    """The reader's time zone, as their browser told it."""
-    try:
-        return ZoneInfo(unquote(request.COOKIES.get("holdshort_zone", "UTC")))
-    except (LookupError, OSError, ValueError):
-        return UTC
-
-
-def moment(request: HttpRequest, text: str, *, field: str, end: bool = False) -> datetime | None:
-    """A time as the reader typed it, or None if they typed nothing."""
-    return parse_moment(text, now=clock.now(), zone=zone(request), end=end, field=field) if text.strip() else None
-
-
-def choice(sent: QueryDict, name: str, among: type[E]) -> E | None:
-    """The member that a filter or a form names, or None if it names none."""
-    text = str(sent.get(name, "")).strip().lower()
-    try:
-        return among(text) if text else None
-    except ValueError:
-        raise Invalid(f"must be one of {', '.join(among)}.", field=name) from None
-
-
-def number(sent: QueryDict, name: str) -> int | None:
-    text = str(sent.get(name, "")).strip()
-    if text and not (text.isascii() and text.isdecimal() and len(text) < 10):
-        raise Invalid(f"must be a whole number, not {printable(text, 40)!r}.", field=name)
-    return int(text) if text else None
 
 
 def tally(request: HttpRequest, outcomes: Mapping[str, Refusal | None], did: str, noun: str, url: str) -> HttpResponse:

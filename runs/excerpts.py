@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from django.db.models import Max, QuerySet
 
-from holdshort.runs import database, journal
+from holdshort.runs import journal, journal_sql
 from holdshort.runs import payloads as p
 from holdshort.runs.entries import Entry
 from holdshort.runs.fold.history import History, fold
@@ -85,7 +85,7 @@ class Excerpts:
     def _read(self, rows: QuerySet[JournalEntry]) -> list[Entry]:
         query, values = rows.values_list(*Entry._fields).query.sql_with_params()
         # Not prepared: a plan for any kinds could not use the index of these.
-        entries = database.read_entries(query, [str(v) if isinstance(v, str) else v for v in values], prepare=False)
+        entries = journal_sql.read_entries(query, [str(v) if isinstance(v, str) else v for v in values], prepare=False)
         return list(map(self._lens, entries)) if self._lens else entries
 
 

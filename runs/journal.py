@@ -7,7 +7,7 @@ from typing import Any
 from django.db import transaction
 from django.db.models import Max
 
-from holdshort.runs import database
+from holdshort.runs import database, journal_sql
 from holdshort.runs import payloads as p
 from holdshort.runs.clock import clock
 from holdshort.runs.entries import Entry, chain
@@ -25,7 +25,7 @@ _BATCH = 5000
 def read(run_id: str, *, after: int = 0, through: int | None = None) -> Iterator[Entry]:
     """A journal in order, fetched in batches so that no cursor stays open."""
     while True:
-        batch = database.entries(run_id, after=after, through=through, limit=_BATCH)
+        batch = journal_sql.entries(run_id, after=after, through=through, limit=_BATCH)
         yield from batch
         if len(batch) < _BATCH:
             return

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from django.db import transaction
 from django.db.models import QuerySet
 
-from holdshort.runs import database, histories, journal, statements
+from holdshort.runs import database, histories, journal, journal_sql, statements
 from holdshort.runs.clock import clock
 from holdshort.runs.entries import Entry, chain, write
 from holdshort.runs.fold.history import History
@@ -35,7 +35,7 @@ class Transition:
     def append(self, body: Payload, *, actor: str, step: int | None = None) -> Entry:
         entry = chain(self.hash, self.run.id, self.head + 1, body.kind, step, actor, clock.now(), write(body))
         life = self.life.after(entry, body)
-        if not database.append(entry, journal.columns(self.life, life, entry, body)):
+        if not journal_sql.append(entry, journal.columns(self.life, life, entry, body)):
             raise RuntimeError(f"The head of run {self.run.id} moved while it was locked.")
         self.life, self.head, self.hash = life, entry.seq, entry.hash
         self.appended.append((entry, body))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from holdshort.approvals.audit.models import KeptSeal
 from holdshort.approvals.audit.records import Seal
-from holdshort.runs import database, journal
+from holdshort.runs import journal, journal_sql
 from holdshort.runs.entries import Entry
 from holdshort.runs.models import Run
 from holdshort.runs.vocabulary import SYSTEM
@@ -38,7 +38,7 @@ def seals(through: int) -> Iterator[Seal]:
 def _scan(relation: str, name: str) -> Iterator[tuple[Entry, bool]]:
     place: tuple[str, int] = (name if relation == "=" else "", 0)
     while True:
-        batch = database.read_entries(_QUERY.format(relation), [_INLINE, *place, name, _BATCH])
+        batch = journal_sql.read_entries(_QUERY.format(relation), [_INLINE, *place, name, _BATCH])
         # Asked after the entries were read, so that a run cannot have become sensitive unseen.
         masked = set(
             Run.objects.filter(id__in={entry.run for entry in batch}, masked=True).values_list("id", flat=True)

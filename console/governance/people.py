@@ -8,7 +8,8 @@ from holdshort.approvals.access import accounts, administering, signing, tokens
 from holdshort.approvals.access.models import Role
 from holdshort.approvals.access.rights import Right
 from holdshort.approvals.policies import store
-from holdshort.console.screens import Request, Screen, choice, done, form, page
+from holdshort.console.asked import choice
+from holdshort.console.screens import Request, Screen, done, form, page
 from holdshort.runs import paging
 from holdshort.runs.clock import clock
 from holdshort.runs.durations import parse_duration

@@ -10,7 +10,8 @@ from holdshort.approvals.access.rights import Right
 from holdshort.approvals.access.sight import Sight
 from holdshort.approvals.audit import listing, sentences, watching
 from holdshort.console import downloads
-from holdshort.console.screens import Request, Screen, choice, done, form, moment, page
+from holdshort.console.asked import choice, moment
+from holdshort.console.screens import Request, Screen, done, form, page
 from holdshort.runs.entries import Entry
 from holdshort.runs.refusals import Invalid
 from holdshort.runs.values import Json, loads

@@ -14,10 +14,11 @@ from holdshort.approvals.audit import sentences
 from holdshort.approvals.gates import deciding, kinds, listing, recalling, standing
 from holdshort.approvals.gates.models import Gate, Via
 from holdshort.console import welcome
+from holdshort.console.asked import choice, number
 from holdshort.console.pages import inbox, timeline
 from holdshort.console.pages import run as run_page
 from holdshort.console.pages.whole import as_text
-from holdshort.console.screens import Request, Screen, choice, done, form, number, page
+from holdshort.console.screens import Request, Screen, done, form, page
 from holdshort.console.showing import differences, filled, typed
 from holdshort.console.showing.components import run_url
 from holdshort.runs.clock import clock

@@ -12,7 +12,8 @@ from holdshort.approvals.access.sight import Sight
 from holdshort.approvals.gates import assigning, listing
 from holdshort.approvals.gates.models import Gate
 from holdshort.approvals.many import for_each
-from holdshort.console.screens import Request, Screen, back, choice, form, once, page, tally
+from holdshort.console.asked import choice
+from holdshort.console.screens import Request, Screen, back, form, once, page, tally
 from holdshort.runs import paging
 from holdshort.runs.clock import clock
 from holdshort.runs.values import printable

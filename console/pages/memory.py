@@ -4,9 +4,10 @@ from typing import Any
 
 from holdshort.approvals.access import rights
 from holdshort.approvals.access.sight import Sight
+from holdshort.console.asked import choice, number
 from holdshort.console.pages import run as run_page
 from holdshort.console.pages.entries import shown
-from holdshort.console.screens import Request, Screen, choice, number, page
+from holdshort.console.screens import Request, Screen, page
 from holdshort.console.showing import differences
 from holdshort.console.showing.typed import ABSENT
 from holdshort.runs import inspecting, paging

@@ -8,7 +8,8 @@ from holdshort.approvals import interventions
 from holdshort.approvals.access.rights import Right
 from holdshort.approvals.gates.models import Via
 from holdshort.approvals.many import for_each
-from holdshort.console.screens import Request, back, done, form, moment, tally
+from holdshort.console.asked import moment
+from holdshort.console.screens import Request, back, done, form, tally
 from holdshort.console.showing import filled
 from holdshort.console.showing.components import run_url
 from holdshort.runs.operations.rewinding import Rewind

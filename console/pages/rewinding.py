@@ -11,9 +11,10 @@ from holdshort.approvals.access import rights
 from holdshort.approvals.access.rights import Right
 from holdshort.approvals.access.sight import Sight
 from holdshort.approvals.gates.models import Via
+from holdshort.console.asked import choice, number
 from holdshort.console.pages import run as run_page
 from holdshort.console.pages.correcting import Correctable
-from holdshort.console.screens import Request, Screen, choice, done, form, number, page
+from holdshort.console.screens import Request, Screen, done, form, page
 from holdshort.console.showing import differences
 from holdshort.console.showing.components import run_url
 from holdshort.runs import histories

@@ -10,10 +10,11 @@ from holdshort.approvals.access import masking, rights, sight
 from holdshort.approvals.access.rights import Right
 from holdshort.approvals.access.sight import Sight
 from holdshort.approvals.audit import sentences
+from holdshort.console.asked import number
 from holdshort.console.pages import timeline
 from holdshort.console.pages.entries import shown
 from holdshort.console.pages.whole import as_text
-from holdshort.console.screens import Request, Screen, back, done, form, number, page
+from holdshort.console.screens import Request, Screen, back, done, form, page
 from holdshort.console.showing.components import run_url
 from holdshort.runs import inspecting
 from holdshort.runs.effects import STANDING

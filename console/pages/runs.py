@@ -7,7 +7,8 @@ from django.http import HttpResponse
 from holdshort.approvals import interventions
 from holdshort.approvals.access import rights
 from holdshort.approvals.access.rights import Right
-from holdshort.console.screens import Request, Screen, choice, done, form, page
+from holdshort.console.asked import choice
+from holdshort.console.screens import Request, Screen, done, form, page
 from holdshort.console.showing import filled, typed
 from holdshort.console.showing.components import run_url
 from holdshort.runs import catalogue, listing, paging, tallies

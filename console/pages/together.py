@@ -10,7 +10,8 @@ from holdshort.approvals.access.rights import Right
 from holdshort.approvals.access.sight import Sight
 from holdshort.approvals.gates import batches, kinds, listing, standing
 from holdshort.approvals.gates.models import Gate
-from holdshort.console.screens import Request, Screen, choice, form, page, tally
+from holdshort.console.asked import choice
+from holdshort.console.screens import Request, Screen, form, page, tally
 from holdshort.runs.clock import clock
 from holdshort.runs.refusals import Invalid
 from holdshort.runs.values import printable

@@ -5,7 +5,8 @@ from django.http import HttpResponse
 
 from holdshort.approvals import interventions
 from holdshort.approvals.access.rights import Right
-from holdshort.console.screens import Request, Screen, done, form, moment, page
+from holdshort.console.asked import moment
+from holdshort.console.screens import Request, Screen, done, form, page
 from holdshort.runs import catalogue, tallies
 from holdshort.runs.clock import clock
 from holdshort.runs.models import Run, WorkerProcess

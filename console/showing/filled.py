@@ -7,7 +7,7 @@ from typing import assert_never
 
 from django.http import HttpRequest, QueryDict
 
-from holdshort.console.screens import zone
+from holdshort.console.asked import zone
 from holdshort.console.showing.typed import ABSENT, Editor, Field, Kind
 from holdshort.runs.clock import clock
 from holdshort.runs.moments import parse_moment

@@ -9,7 +9,7 @@ from typing import Any
 
 from django.db import Error, transaction
 
-from holdshort.runs import database
+from holdshort.runs import database, journal_sql
 from holdshort.runs.entries import Entry
 
 _PATIENCE_SECONDS = 0.1  # for the commit ahead, which if it is a lone one may be waiting for its run's lock
@@ -59,19 +59,19 @@ _line = _Line()
 
 
 def append(entry: Entry, columns: dict[str, Any]) -> bool:
-    """As `database.append`, but False does not rule out a commit whose answer was lost."""
+    """As `journal_sql.append`, but False does not rule out a commit whose answer was lost."""
     if database.is_sqlite() or len(entry.payload) > _LARGEST or not transaction.get_autocommit():
-        return database.append(entry, columns)
+        return journal_sql.append(entry, columns)
     _line.wait(mine := _Append(entry, columns))
     if batch := mine.batch:
         mine.batch = []  # or it would be a cycle, left to the collector
         try:
             if len(batch) == 1:
-                return database.append(entry, columns)
+                return journal_sql.append(entry, columns)
             with suppress(Error):  # sent alone, each meets only the error that is its own
-                hashes = database.append_all([(each.entry, each.columns) for each in batch])
+                hashes = journal_sql.append_all([(each.entry, each.columns) for each in batch])
                 for each in batch:
                     each.committed = each.entry.hash in hashes
         finally:
             _line.sent(batch)
-    return mine.committed or database.append(entry, columns)
+    return mine.committed or journal_sql.append(entry, columns)

@@ -5,7 +5,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from holdshort.console.pages import overview
-from holdshort.runs import database
+from holdshort.runs import journal_sql
 from holdshort.runs.models import Run
 from tests.console import flows
 from tests.console.visiting import words
@@ -97,8 +97,8 @@ def test_a_long_run_shows_a_window_and_reads_only_that(holdshort, visitor, monke
     run, ada = holdshort.start(flows.counting, 400), visitor()
     assert "Steps 342 to 401 of 401" in ada.read(f"/runs/{run.id}/")
     ada.send(ada.form(f"/runs/{run.id}/", "event/"), value="now")
-    read, whole = [], database.read_entries
-    monkeypatch.setattr(database, "read_entries", lambda *a, **k: read.extend(found := whole(*a, **k)) or found)
+    read, whole = [], journal_sql.read_entries
+    monkeypatch.setattr(journal_sql, "read_entries", lambda *a, **k: read.extend(found := whole(*a, **k)) or found)
 
     assert "Completed after 402 steps" in ada.read(f"/runs/{run.id}/")
     assert 60 <= len(read) < 70

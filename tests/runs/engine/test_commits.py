@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 from django.db import DataError
 
-from holdshort.runs import database, journal
+from holdshort.runs import database, journal, journal_sql
 from holdshort.runs import payloads as p
 from holdshort.runs.clock import clock
 from holdshort.runs.engine import commits
@@ -69,11 +69,11 @@ def locked(run, elsewhere):
 
 
 def test_together_they_write_what_each_would_alone(runs):
-    assert database.append(*next_of("b", CLAIMED))
+    assert journal_sql.append(*next_of("b", CLAIMED))
     before = {row["id"]: row for row in Run.objects.values()}
     appends = [next_of("a", CLAIMED), next_of("b", STEP, 1)]
 
-    assert database.append_all(appends) == {entry.hash for entry, _ in appends}
+    assert journal_sql.append_all(appends) == {entry.hash for entry, _ in appends}
 
     for entry, columns in appends:
         assert list(journal.read(entry.run))[-1] == entry
@@ -86,11 +86,11 @@ def test_together_they_write_what_each_would_alone(runs):
 
 def test_a_stale_a_doubled_and_a_locked_one_are_passed_over(runs, elsewhere):
     stale, rivals = next_of("a", CLAIMED), [next_of("b", p.Claimed(worker="w", claim=claim)) for claim in "xy"]
-    assert database.append(*next_of("a", p.Claimed(worker="other", claim="z")))
+    assert journal_sql.append(*next_of("a", p.Claimed(worker="other", claim="z")))
     free = next_of("d", CLAIMED)
 
     with locked("c", elsewhere):
-        done = database.append_all([stale, *rivals, next_of("c", CLAIMED), free])
+        done = journal_sql.append_all([stale, *rivals, next_of("c", CLAIMED), free])
 
     winner = Run.objects.get(id="b")
     assert done == {winner.hash, free[0].hash}
@@ -109,11 +109,11 @@ def test_a_locked_run_holds_up_no_other(runs, elsewhere):
 
 @pytest.mark.parametrize("poisoned", [False, True])
 def test_those_that_queue_up_go_together_and_each_hears_its_own_answer(runs, elsewhere, monkeypatch, poisoned):
-    sizes, real = [], database.append_all
-    monkeypatch.setattr(database, "append_all", lambda appends: sizes.append(len(appends)) or real(appends))
+    sizes, real = [], journal_sql.append_all
+    monkeypatch.setattr(journal_sql, "append_all", lambda appends: sizes.append(len(appends)) or real(appends))
     monkeypatch.setattr(commits, "_PATIENCE_SECONDS", 60)
     appends = [next_of(run, CLAIMED) for run in "bcd"]
-    assert database.append(*next_of("c", p.Claimed(worker="other", claim="z")))
+    assert journal_sql.append(*next_of("c", p.Claimed(worker="other", claim="z")))
     appends[2][1]["worker"] = "\0" if poisoned else "w"
 
     with locked("a", elsewhere):

@@ -5,7 +5,7 @@ from enum import Enum
 from pydantic import BaseModel, model_validator
 
 import holdshort as hs
-from holdshort.runs import database, journal
+from holdshort.runs import journal, journal_sql
 from holdshort.runs.engine import resting
 
 
@@ -25,8 +25,8 @@ def long_and_gated(steps: int) -> list[int]:
 
 def test_only_its_new_entries_are_read(holdshort, monkeypatch):
     run = holdshort.start(long_and_gated, resting.MIN_ENTRIES)
-    read, whole = [], database.entries
-    monkeypatch.setattr(database, "entries", lambda *a, **k: read.extend(found := whole(*a, **k)) or found)
+    read, whole = [], journal_sql.entries
+    monkeypatch.setattr(journal_sql, "entries", lambda *a, **k: read.extend(found := whole(*a, **k)) or found)
     with monkeypatch.context() as later:
         later.setattr(holdshort, "work", lambda: None)
         run.send("go")
