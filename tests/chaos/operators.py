@@ -55,8 +55,10 @@ class Story:
         status, waits_on = run["status"], run["wait"] or {}
         self._looks_left -= 1
         if self._event_due and (waits_on.get("kind") == "event" or self._random.random() < 0.2):
-            desk.send(f"{path}/events/arrived", value=ARRIVED, id="the one event")
-            desk.notes.interventions.append({"run": self.id, "kind": "event_sent", "reason": None, "what": "event"})
+            if desk.send(f"{path}/events/arrived", value=ARRIVED, id="the one event"):
+                desk.notes.interventions.append({"run": self.id, "kind": "event_sent", "reason": None, "what": "event"})
+            else:
+                assert status == "aborted", f"{self.id} was {status}, and its event was refused"
             self._event_due = False
         elif self._intervention and status != "undoing" and (self._looks_left < 0 or status == "completed"):
             self._intervene(run)
