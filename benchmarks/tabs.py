@@ -5,6 +5,7 @@ Every list is a full page, and most operators have gates of their own, so that t
 
 import asyncio
 import json
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -108,6 +109,7 @@ def measure(cluster: Cluster) -> list[Figure]:
             await asyncio.to_thread(replace, number)
         return delays
 
+    os.nice(19)  # or each message would push the server off its core, as no real tab does
     delays = asyncio.run(watch())
     return [
         Figure(f"decision to tab, with {USERS * (len(WATCHING) + ELSEWHERE)} tabs, median", median(delays), "ms"),

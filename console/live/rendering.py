@@ -7,7 +7,6 @@ from urllib.parse import unquote, urlsplit
 
 from django.contrib import auth
 from django.contrib.sessions.backends.db import SessionStore
-from django.contrib.sessions.models import Session
 from django.http import QueryDict
 from django.template.loader import render_to_string
 from django.urls import Resolver404, resolve
@@ -16,7 +15,7 @@ from django.utils import timezone
 from holdshort.approvals.access import rights
 from holdshort.approvals.access.models import User
 from holdshort.console.screens import PAGES, Request, Screen, edition, once
-from holdshort.runs import database
+from holdshort.runs import database, statements
 from holdshort.runs.journal import last_entry
 from holdshort.runs.refusals import Refusal
 from holdshort.runs.workers import presence
@@ -52,8 +51,11 @@ def reader(session: str, zone: str) -> Reader | None:
 def admitted(readers: Iterable[Reader]) -> dict[Reader, User]:
     """Those who are still signed in and may still read, as they are now."""
     asked = set(readers)
-    current = Session.objects.filter(pk__in={each.session for each in asked}, expire_date__gt=timezone.now())
-    sessions, users = set(current.values_list("pk", flat=True)), User.objects.in_bulk({each.user for each in asked})
+    among, keys = database.among({each.session for each in asked})
+    current = f"SELECT session_key FROM django_session WHERE expire_date > %s AND session_key {among}"
+    sessions = {key for (key,) in database.execute(current, [timezone.now(), keys]).fetchall()}
+    among, ids = database.among({str(each.user) for each in asked})
+    users = {user.pk: user for user in statements.select(User, f"CAST(id AS text) {among}", [ids])}
     return {
         each: user
         for each in asked

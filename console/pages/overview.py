@@ -14,7 +14,7 @@ from holdshort.approvals.access import rights
 from holdshort.approvals.access.sight import Sight
 from holdshort.approvals.gates.listing import MOST_URGENT_FIRST
 from holdshort.console.pages import inbox
-from holdshort.console.screens import REFRESH_SECONDS, Request, Screen, page
+from holdshort.console.screens import REFRESH_SECONDS, Request, Screen, once, page
 from holdshort.console.showing.components import spelled
 from holdshort.runs import listing, tallies
 from holdshort.runs.clock import clock
@@ -36,7 +36,10 @@ class Chart(NamedTuple):
 @page()
 def show(request: Request) -> Screen:
     runs = rights.runs(request.user)
-    counts, workers = tallies.by_status(runs), list(presence.alive().order_by("started_at"))
+    counts, workers = (
+        once(request, "runs by status", lambda: tallies.by_status(runs)),
+        list(presence.alive().order_by("started_at")),
+    )
     doing = {run: step for worker in workers for run, step in worker.doing.items()}
     held = tallies.by_worker()
     busy = list(runs.filter(worker__gt="").order_by(*listing.NEWEST_FIRST)[:_ROWS]) if held else []

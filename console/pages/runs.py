@@ -8,7 +8,7 @@ from holdshort.approvals import interventions
 from holdshort.approvals.access import rights
 from holdshort.approvals.access.rights import Right
 from holdshort.console.asked import choice
-from holdshort.console.screens import Request, Screen, done, form, page
+from holdshort.console.screens import Request, Screen, done, form, once, page
 from holdshort.console.showing import filled, typed
 from holdshort.console.showing.components import run_url
 from holdshort.runs import catalogue, listing, paging, tallies
@@ -24,7 +24,8 @@ def show(request: Request) -> Screen:
     filters = {"workflow": asked.get("workflow", ""), "parent": asked.get("parent", ""), "query": asked.get("q", "")}
     among = listing.matching(rights.runs(request.user), workflow=filters["workflow"], parent=filters["parent"])
     found = listing.search(among, filters["query"])
-    runs, counts = found.rows, dict.fromkeys(Status, 0) if found.many else tallies.by_status(found.rows)
+    runs, name = found.rows, ("runs by status", *filters.values()) if any(filters.values()) else "runs by status"
+    counts = dict.fromkeys(Status, 0) if found.many else once(request, name, lambda: tallies.by_status(runs))
     context = {
         "status": status,
         "counts": counts,

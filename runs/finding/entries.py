@@ -51,6 +51,8 @@ def newest(entries: QuerySet[JournalEntry], within: Q, *, limit: int, before: in
     parts, room = [f"part0 AS ({unindexed})"], f"{limit:d}"
     edges = [min(reach, before or reach) - ring * indexing.ENTRIES for ring in _RINGS]
     for number, (top, bottom) in enumerate(zip([reach, *edges], [*edges, 0], strict=True), start=1):
+        if top <= 0:
+            break
         ring, ring_values = _sql(stretches.filter(last__lte=top, last__gt=bottom).values("first", "last"))
         room += f" - (SELECT count(*) FROM part{number - 1})"
         # OFFSET keeps the planner from walking all stretches in order, in the hope of an early match.
