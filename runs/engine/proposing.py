@@ -3,7 +3,7 @@
 from copy import deepcopy
 from typing import Any
 
-from holdshort.runs import effects, titles
+from holdshort.runs import database, effects, titles
 from holdshort.runs import payloads as p
 from holdshort.runs.engine import edits
 from holdshort.runs.engine.execution import Execution
@@ -31,6 +31,8 @@ from holdshort.runs.vocabulary import GateKind, StepKind
 Action = definitions.Action[..., Any]
 
 MAX_BESIDE = 20  # earlier effects that a gate shows
+
+_ALREADY = "This action was already taken, or may have been, with other arguments."
 
 
 def require_same_proposal(x: Execution, action: Action, step: Step, arguments: Arguments) -> None:
@@ -119,21 +121,28 @@ def answer_from_ledger(x: Execution, tx: Transition, action: Action, arguments: 
 
 
 def check_edit(x: Execution, action: Action, step: Step, gate: GateRecord) -> None:
-    """Clear the edited arguments; or open the gate again, if the code's own checks reject or change them."""
+    """Clear the edited arguments; or open the gate again, if the code's own checks reject or change them, or if the
+    edit would make a second effect beside one that the gate did not show.
+    """
     assert gate.decided is not None
     changed = {name: change["to"] for name, change in gate.decided.changes.items()}
-    arguments, context = step.arguments, {"sent": changed}
+    arguments, why = step.arguments, []
+    context: dict[str, Json] = {"sent": changed}
     try:
         checked = action.signature.check_plain(changed, partial=True)
         arguments = encode(decode(step.arguments) | checked.value, path="arguments")
     except (Invalid, Unstorable) as error:
-        why = edits.refused(gate, error)
+        why.append(edits.refused(gate, error))
     else:
-        if not checked.altered:
-            x.record(p.EditChecked(arguments=arguments))
-            return
-        why = edits.altered(gate)
-    content = describe(action, arguments, why=[why], context=gate.opened.context | context)
+        why += [edits.altered(gate)] if checked.altered else []
+    already = gate.opened.context.get("already", [])
+    if unseen := [e for e in database.persist(lambda: _edited_away(x, action, step, arguments)) if e not in already]:
+        why.insert(0, _ALREADY)
+        context["already"] = [*unseen, *already]
+    if not why:
+        x.record(p.EditChecked(arguments=arguments))
+        return
+    content = describe(action, arguments, why=why, context=gate.opened.context | context)
     content["demands"] = gate.decided.demands
     x.decide(lambda tx: x.open_gate(tx, GateKind.ACTION, action.name, schema=action.signature.schema, **content))
 
@@ -153,6 +162,15 @@ def describe(action: Action, arguments: Json, *, why: list[str], context: dict[s
 def _beside(tx: Transition, action: Action, arguments: Json) -> list[Json]:
     others = effects.loose(tx.run, action.name).filter(state__in=effects.STANDING).exclude(ran=fingerprint(arguments))
     return [effect.shown() for effect in others.reverse()[:MAX_BESIDE]]
+
+
+def _edited_away(x: Execution, action: Action, step: Step, arguments: Json) -> list[Json]:
+    """The effect whose key the proposal would have shared, which a call with these other arguments does not."""
+    assert step.proposal is not None
+    equal = effects.loose(Run.objects.get(id=x.history.run), action.name).filter(
+        ran=fingerprint(step.proposal.arguments)
+    )
+    return [effect.shown() for effect in equal.filter(state__in=effects.STANDING).exclude(ran=fingerprint(arguments))]
 
 
 def _answered_otherwise(arguments: Json, beside: list[Json]) -> bool:
@@ -180,7 +198,7 @@ def _judge(
     )
     why = list(ruling.why) if ruling.hold else []
     if beside:
-        why.insert(0, "This action was already taken, or may have been, with other arguments.")
+        why.insert(0, _ALREADY)
     if not why:
         title = titles.render(action.title, shown)
         allowed = ruling.allowing(action.name, title=title, category=action.category, labels=labels)

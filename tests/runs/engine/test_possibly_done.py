@@ -84,6 +84,31 @@ def test_an_idempotent_action_keeps_its_key_across_failure_and_retry(holdshort):
     assert (run.output, len(bank.keys), len(set(bank.keys))) == ("receipt", 3, 1)
 
 
+@pytest.mark.parametrize(
+    ("then", "paid", "keys"),
+    [
+        (lambda gate: gate.skip(), [5], 1),
+        (lambda gate: gate.approve(), [5, 7], 2),
+        (lambda gate: gate.edit({"amount": 8}), [5, 8], 2),
+        (lambda gate: gate.edit({"amount": 5}), [5, 5], 1),
+    ],
+)
+def test_an_edit_that_loses_the_key_of_a_possibly_done_call_is_held_beside_it(holdshort, then, paid, keys):
+    bank = Bank(TimeoutError(), idempotent=True)
+    run = holdshort.start(bank.once)
+    holdshort.add_policy(effect="hold")
+    run.retry()
+    run.gate.edit({"amount": 7})
+
+    assert (bank.paid, run.gate.arguments) == ([5], {"amount": 7})
+    assert run.gate.why == ["This action was already taken, or may have been, with other arguments."]
+    assert [(each["arguments"], each["state"]) for each in run.gate.context["already"]] == [
+        ({"amount": 5}, "possibly_done")
+    ]
+    then(run.gate)
+    assert (run.status, bank.paid, len(set(bank.keys))) == ("completed", paid, keys)
+
+
 def test_reconcile_finds_the_result(holdshort):
     bank = Bank(TimeoutError(), reconcile=lambda amount: f"found {amount}")
     assert (holdshort.start(bank.once).output, bank.paid) == ("found 5", [5])
