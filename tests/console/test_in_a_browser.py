@@ -259,7 +259,8 @@ def test_hostile_text_stays_text_and_every_page_is_accessible_in_light_and_dark(
     others += ["/policies/", f"/policies/{policy}/", "/settings/user/", "/settings/channels/new/"]
     others += [f"/settings/{each}/" for each in ("users", "groups", "tokens", "password", "channels")]
     downloads = [f"{here}whole/", f"/gates/{waiting}/whole/", "/policies/export/"]
-    assert {resolve(path.partition("?")[0]).func for path in (*quoting, *others, *downloads)} == set(PAGES)
+    ours = {view for view in PAGES if str(view.__module__).startswith("holdshort.")}  # the docs' example adds one
+    assert {resolve(path.partition("?")[0]).func for path in (*quoting, *others, *downloads)} == ours
 
     def audit(path):
         for scheme, options in (("light", {}), ("dark", {"runOnly": ["color-contrast"]})):  # only colours differ
