@@ -10,7 +10,7 @@ from holdshort.runs import database
 from holdshort.runs.refusals import Conflict, Forbidden, Invalid, NotFound, Refusal, TooLarge
 from holdshort.runs.tuning import tuning
 
-_STATUSES = ((TooLarge, 413), (NotFound, 404), (Forbidden, 403), (Conflict, 409))
+_STATUSES = ((TooLarge, 413), (Invalid, 422), (NotFound, 404), (Forbidden, 403), (Conflict, 409))
 _HEADINGS = {
     400: "That request cannot be read",
     403: "You may not do that",
@@ -37,8 +37,12 @@ def show(request: HttpRequest, status: int, message: str, *, field: str = "", be
     return HttpResponse(render_to_string("components/refusal.html", context), headers=headers)
 
 
+def status_of(refusal: Refusal, *, otherwise: int) -> int:
+    return next((status for kind, status in _STATUSES if isinstance(refusal, kind)), otherwise)
+
+
 def refused(request: HttpRequest, refusal: Refusal) -> HttpResponse:
-    status = next((status for kind, status in _STATUSES if isinstance(refusal, kind)), 422)
+    status = status_of(refusal, otherwise=422)
     if isinstance(refusal, Invalid):
         return show(request, status, str(refusal), field=refusal.field, beside=refusal.message)
     return show(request, status, str(refusal))

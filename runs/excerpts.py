@@ -13,9 +13,9 @@ from holdshort.runs.entries import Entry
 from holdshort.runs.fold.history import History, fold
 from holdshort.runs.fold.steps import Step
 from holdshort.runs.histories import Lens
-from holdshort.runs.models import JournalEntry, Run
+from holdshort.runs.models import BY_A_PERSON, JournalEntry, Run
 from holdshort.runs.payloads import Kind
-from holdshort.runs.vocabulary import SYSTEM, MemoryKind, StepKind, StepStatus
+from holdshort.runs.vocabulary import MemoryKind, StepKind, StepStatus
 
 _LANDMARKS = (
     *(Kind.STARTED, Kind.INPUT_CHECKED, Kind.REWOUND, Kind.COMPLETED, Kind.FAILED, Kind.ABORTED),
@@ -70,7 +70,7 @@ class Excerpts:
 
     def decisions(self, limit: int) -> list[Entry]:
         """The entries that the run remembers as people's decisions, newest first."""
-        by_people = self._journal.filter(kind__in=_REMEMBERED).exclude(actor=SYSTEM).exclude(actor__contains=":")
+        by_people = self._journal.filter(BY_A_PERSON, kind__in=_REMEMBERED)
         return self._read(by_people.order_by("-seq")[:limit])
 
     def _needs_all(self, reads: set[str], attempts: Sequence[p.Attempted]) -> bool:

@@ -9,6 +9,7 @@ from django.db.models import Q
 from holdshort.runs.fields import JsonText
 from holdshort.runs.fold.lifecycle import Lifecycle
 from holdshort.runs.values import Json, plain
+from holdshort.runs.vocabulary import SYSTEM
 
 # What `excerpts` reads of a long journal besides the steps that it shows.
 _ABOUT_THE_RUN = (
@@ -25,6 +26,9 @@ _ABOUT_THE_RUN = (
     ),
     *("decided", "paused", "resumed", "abort_requested"),
 )
+
+BY_A_PERSON = ~Q(actor=SYSTEM) & ~Q(actor__contains=":")
+"""The entries whose actor `is_person`."""
 
 
 class JournalEntry(models.Model):

@@ -10,10 +10,10 @@ from holdshort.approvals.access.models import User
 from holdshort.runs import paging
 from holdshort.runs.finding import entries as finding
 from holdshort.runs.finding.sources import ROUTINE, in_json, unmasked, words
-from holdshort.runs.models import JournalEntry
+from holdshort.runs.models import BY_A_PERSON, JournalEntry
 from holdshort.runs.payloads import Kind
 from holdshort.runs.values import printable
-from holdshort.runs.vocabulary import SYSTEM, Verdict
+from holdshort.runs.vocabulary import Verdict
 
 _CHARACTER = r'([^"\\]|\\.)'
 _ABOUT_ACTIONS = (Kind.ACTION_PROPOSED, Kind.ACTION_ALLOWED, Kind.ACTION_STARTED, Kind.GATE_OPENED, Kind.DECIDED)
@@ -53,7 +53,7 @@ def entries(user: User, wanted: Filter) -> QuerySet[JournalEntry]:
     if wanted.people or wanted.verdict or (wanted.actor and not wanted.actor.startswith("worker:")):
         found = found.filter(~Q(actor__startswith="worker:"))  # as the index words it
     if wanted.people:
-        found = found.exclude(actor=SYSTEM).exclude(actor__contains=":").exclude(kind__in=ROUTINE)
+        found = found.filter(BY_A_PERSON).exclude(kind__in=ROUTINE)
     if wanted.action:
         found = found.filter(_says("name", wanted.action), kind__in=(*_ABOUT_ACTIONS, Kind.STEP_COMPLETED))
     if wanted.verdict:

@@ -10,8 +10,9 @@ from django.http import HttpRequest, HttpResponse
 from ninja.errors import AuthenticationError, HttpError, ValidationError
 from pydantic import BaseModel
 
+from holdshort.console import errors
 from holdshort.runs import database
-from holdshort.runs.refusals import Conflict, Forbidden, Invalid, NotFound, Refusal, TooLarge
+from holdshort.runs.refusals import Invalid, Refusal, TooLarge
 from holdshort.runs.tuning import tuning
 from holdshort.runs.values import printable
 
@@ -19,7 +20,6 @@ logger = logging.getLogger(__name__)
 
 MEDIA_TYPE = "application/problem+json"
 
-_STATUSES: dict[type[Refusal], int] = {TooLarge: 413, Invalid: 422, NotFound: 404, Forbidden: 403, Conflict: 409}
 _WORDS = {"missing": "is required.", "extra_forbidden": "is not a field of this request."}
 
 
@@ -54,10 +54,8 @@ def too_large() -> TooLarge:
 def handle(request: HttpRequest, error: Any) -> HttpResponse:
     match _cause(error):
         case Refusal() as refusal:
-            status = next((status for kind, status in _STATUSES.items() if isinstance(refusal, kind)), 400)
-            return respond(
-                status, str(refusal), **{name: getattr(refusal, name, "") for name in ("field", "state", "by")}
-            )
+            more = {name: getattr(refusal, name, "") for name in ("field", "state", "by")}
+            return respond(errors.status_of(refusal, otherwise=400), str(refusal), **more)
         case AuthenticationError():
             return respond(401, "Send a valid token as `Authorization: Bearer TOKEN`. `holdshort token add` makes one.")
         case HttpError() | SuspiciousOperation():

@@ -22,7 +22,7 @@ from holdshort.runs.excerpts import Excerpts, NeedsAll
 from holdshort.runs.fold.history import History
 from holdshort.runs.fold.steps import Step
 from holdshort.runs.models import Effect, Run
-from holdshort.runs.operations import planning
+from holdshort.runs.operations import ending, events, pausing, planning
 from holdshort.runs.recall import Recall
 from holdshort.runs.refusals import NotFound
 from holdshort.runs.values import plain
@@ -35,7 +35,6 @@ _MOST = 20  # of each kind of thing that a step or a run lists
 def heading(request: Request, run: Run, history: History) -> dict[str, Any]:
     """What each of a run's pages says at its top."""
     life, no_right = run.life, _lacks(request, Right.INTERVENE)
-    over = f"This run is {run.status}." if life.ended else ""
     worker = presence.alive().filter(id=run.worker).values_list("doing", flat=True).first() if run.worker else None
     return {
         "run": run,
@@ -50,9 +49,10 @@ def heading(request: Request, run: Run, history: History) -> dict[str, Any]:
         "doing": (worker or {}).get(run.id),
         "event_id": secrets.token_hex(8),
         "obstacles": {
-            "pause": no_right or over,
-            "abort": no_right or ("" if run.status == "failed" else over),
-            "event": _lacks(request, Right.START) or ("" if run.status == "failed" else over),
+            "pause": no_right or str(pausing.obstacle(run.id, life) or ""),
+            "resume": no_right,
+            "abort": no_right or str(ending.obstacle(run.id, life) or ""),
+            "event": _lacks(request, Right.START) or str(events.obstacle(run.id, life) or ""),
         },
     }
 

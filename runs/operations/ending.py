@@ -4,6 +4,7 @@ from django.db.models import QuerySet
 
 from holdshort.runs import effects
 from holdshort.runs import payloads as p
+from holdshort.runs.fold.lifecycle import Lifecycle
 from holdshort.runs.gatekeeper import withdraw_gate
 from holdshort.runs.models import Effect, EffectPlace, Run
 from holdshort.runs.operations import reasons
@@ -16,11 +17,18 @@ def abort(run_id: str, *, reason: str | None, actor: str) -> None:
     """End a run and its descendants. One that a worker holds ends when its step in flight is recorded."""
     reason = reasons.checked(reason, needed_to="abort a run")
     with transition(run_id) as tx:
-        if tx.life.ended in (Status.COMPLETED, Status.ABORTED):
-            raise Conflict(f"Run {run_id} is {tx.life.status} already.", state=tx.life.status)
-        if asked := tx.life.abort:
-            raise Conflict(f"{asked['by']} has aborted run {run_id} already.", state=tx.life.status, by=asked["by"])
+        if conflict := obstacle(run_id, tx.life):
+            raise conflict
         abort_tree(tx, reason=reason, actor=actor)
+
+
+def obstacle(run_id: str, life: Lifecycle) -> Conflict | None:
+    """Why the run cannot be aborted."""
+    if life.ended in (Status.COMPLETED, Status.ABORTED):
+        return Conflict(f"Run {run_id} is {life.status} already.", state=life.status)
+    if asked := life.abort:
+        return Conflict(f"{asked['by']} has aborted run {run_id} already.", state=life.status, by=asked["by"])
+    return None
 
 
 def abort_tree(tx: Transition, *, reason: str, actor: str) -> None:

@@ -1,6 +1,7 @@
 """Sending a run an event."""
 
 from holdshort.runs import payloads as p
+from holdshort.runs.fold.lifecycle import Lifecycle
 from holdshort.runs.models import JournalEntry
 from holdshort.runs.operations.starting import storable
 from holdshort.runs.refusals import Conflict, Invalid
@@ -18,9 +19,16 @@ def send(run_id: str, name: str, value: Json, *, actor: str, id: str | None = No
     with transition(run_id) as tx:
         if id is not None and _was_sent(run_id, event):
             return
-        if tx.life.ended in (Status.COMPLETED, Status.ABORTED):
-            raise Conflict(f"Run {run_id} is {tx.life.status}, and takes no more events.", state=tx.life.status)
+        if conflict := obstacle(run_id, tx.life):
+            raise conflict
         tx.append(event, actor=actor)
+
+
+def obstacle(run_id: str, life: Lifecycle) -> Conflict | None:
+    """Why the run takes no event."""
+    if life.ended in (Status.COMPLETED, Status.ABORTED):
+        return Conflict(f"Run {run_id} is {life.status}, and takes no more events.", state=life.status)
+    return None
 
 
 def _was_sent(run_id: str, event: p.EventSent) -> bool:

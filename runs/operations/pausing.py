@@ -7,6 +7,7 @@ from django.db.models import QuerySet
 from holdshort.runs import payloads as p
 from holdshort.runs.clock import clock
 from holdshort.runs.entries import stamp
+from holdshort.runs.fold.lifecycle import Lifecycle
 from holdshort.runs.models import MaintenanceWindow, Run
 from holdshort.runs.operations import reasons
 from holdshort.runs.refusals import Conflict, Invalid
@@ -20,13 +21,19 @@ def pause(run_id: str, *, reason: str | None, actor: str, until: datetime | None
     if until is not None:
         require_future(until, field="until")
     with transition(run_id) as tx:
-        if tx.life.ended or tx.life.abort:
-            state = tx.life.ended or "being aborted"
-            raise Conflict(f"Run {run_id} is {state}, so it cannot be paused.", state=tx.life.status)
+        if conflict := obstacle(run_id, tx.life):
+            raise conflict
         asked = p.Paused(reason=reason, until=stamp(until) if until else None, origin=run_id)
         if (held := tx.life.pause) and (held.get("origin"), held.get("until")) == (run_id, asked.until):
             raise Conflict(f"{held['by']} has paused run {run_id} already.", state=tx.life.status, by=held["by"])
         pause_tree(tx, asked, actor=actor)
+
+
+def obstacle(run_id: str, life: Lifecycle) -> Conflict | None:
+    """Why the run cannot be paused."""
+    if life.ended or life.abort:
+        return Conflict(f"Run {run_id} is {life.ended or 'being aborted'}, so it cannot be paused.", state=life.status)
+    return None
 
 
 def pause_all(runs: QuerySet[Run], *, reason: str) -> int:

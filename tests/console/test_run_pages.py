@@ -43,6 +43,15 @@ def test_failed_runs_are_retried_together_and_others_are_paused_and_aborted(hold
     assert to_both("abort", reason="not needed") == (302, {"aborted"})
 
 
+def test_a_button_that_would_be_refused_says_why_in_the_refusals_words(holdshort, visitor, world):
+    run, ada = holdshort.start_with(shop.refund_order, {"order_id": "A1"}, id="a"), visitor()
+    assert 'data-why="Run a' not in ada.read("/runs/a/")
+    run.abort()
+    page = ada.read("/runs/a/")
+    for why in ("is aborted, so it cannot be paused.", "is aborted already.", "is aborted, and takes no more events."):
+        assert f'data-why="Run a {why}"' in page
+
+
 def test_a_retry_shows_its_plan_and_refuses_a_stale_one(holdshort, visitor, world):
     run, ada = holdshort.start_with(shop.refund_and_tell, {"order_id": "A7"}, memory={"limit": "480"}), visitor()
     run.gate.approve()
