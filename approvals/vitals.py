@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from django.db.models import Count, Min, QuerySet, Sum
+from django.db.models import Count, Min, QuerySet
 
 from holdshort.approvals.alerts.models import Alert, AlertStatus
 from holdshort.approvals.audit import watching
@@ -33,12 +33,12 @@ def measure() -> Iterator[Vital]:
     yield Vital("runs", "Runs, by status.", by_status, "status")
     yield Vital("open_gates", "Open gates, by kind.", _counts(gates, "kind", GateKind), "kind")
     yield Vital("alerts", "Unresolved alerts.", _counts(alerts, "status", unresolved), "status")
-    verified = watching.latest()
+    verified, workers = watching.latest(), presence.alive()
     single = {
         "oldest_gate_seconds": ("How long the oldest open gate has waited.", _age(_one(gates, Min("opened_at")))),
         "oldest_queued_seconds": ("How long a run has waited for a worker.", _age(_one(queued, Min("queued_at")))),
-        "workers": ("Live workers.", presence.alive().count()),
-        "worker_threads": ("Runs that live workers can hold at once.", _one(presence.alive(), Sum("concurrency"))),
+        "workers": ("Live workers.", len(workers)),
+        "worker_threads": ("Runs that live workers can hold at once.", sum(worker.concurrency for worker in workers)),
         "busy_threads": ("Runs that workers hold.", sum(tallies.by_worker().values())),
         "journal_position": ("Grows with each entry that is appended.", last_entry()),
         "pending_notifications": ("Messages in the outbox.", Delivery.objects.filter(next_at__isnull=False).count()),

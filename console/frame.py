@@ -10,7 +10,6 @@ from holdshort.approvals.access import rights
 from holdshort.approvals.access.models import User
 from holdshort.approvals.gates.models import Gate
 from holdshort.runs import database
-from holdshort.runs.clock import clock
 from holdshort.runs.models import MaintenanceWindow
 from holdshort.runs.operations import maintenance
 from holdshort.runs.vocabulary import GateStatus
@@ -63,7 +62,7 @@ class Frame:
 
     @cached_property
     def windows(self) -> list[MaintenanceWindow]:
-        return list(maintenance.windows().filter(starts_at__lte=clock.now())[:3])
+        return maintenance.open_windows()[:3]
 
 
 def context(request: HttpRequest) -> dict[str, Any]:

@@ -33,6 +33,7 @@ class Request(HttpRequest):
     user: User
     live: bool = False  # made by a tab's socket: it has no session, and only live regions are kept
     round: dict[Hashable, Any]  # if live: what the views of this round of updates have found out
+    period: float  # of its page; if live, as of the tab's last refresh
 
 
 @dataclass
@@ -73,8 +74,7 @@ def period(url: str) -> float:
 
 def edition(request: Request) -> Hashable:
     """Requests for which this is equal render an equal item alike."""
-    url = request.get_full_path()
-    return url, request.COOKIES.get("holdshort_zone", "UTC"), request.user.role, period(url)
+    return request.get_full_path(), request.COOKIES.get("holdshort_zone", "UTC"), request.user.role, request.period
 
 
 def once(request: Request, name: Hashable, read: Callable[[], T]) -> T:
@@ -118,7 +118,7 @@ def _guarded(view: View, right: Right, methods: tuple[str, ...]) -> Served:
     def served(request: Request, **parts: Any) -> HttpResponse:
         if request.method not in methods:
             return HttpResponseNotAllowed(methods)
-        request.live = False
+        request.live, request.period = False, period(request.get_full_path())
         try:
             if not request.user.is_authenticated:
                 return _sign_in_first(request)

@@ -5,7 +5,6 @@ from datetime import datetime
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Max
 
 from holdshort.runs import database, journal_sql
 from holdshort.runs import payloads as p
@@ -43,7 +42,7 @@ def history(run_id: str, *, through: int | None = None) -> History:
 
 def last_entry() -> int:
     """The id of the newest entry of all journals."""
-    return JournalEntry.objects.aggregate(last=Max("id"))["last"] or 0
+    return database.execute("SELECT max(id) FROM runs_entry", []).fetchall()[0][0] or 0
 
 
 def no_such_run(run_id: str) -> NotFound:

@@ -5,12 +5,14 @@ once for each model, and convert values with the model's own fields.
 """
 
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 from django.db import connections, models
 
 from holdshort.runs import database
+from holdshort.runs.clock import clock
 
 M = TypeVar("M", bound=models.Model)
 
@@ -21,7 +23,7 @@ class _Reading(NamedTuple):
     converters: list[tuple[int, Callable[..., Any], Any]]
 
 
-def get(model: type[M], id: str, *, only: tuple[str, ...] = ()) -> M | None:
+def get(model: type[M], id: str | int, *, only: tuple[str, ...] = ()) -> M | None:
     return next(iter(select(model, "id = %s", [id], only=only)), None)
 
 
@@ -35,6 +37,16 @@ def select(model: type[M], rest: str, values: Sequence[Any], *, only: tuple[str,
             row[place] = convert(row[place], column, connection)
         found.append(model.from_db("default", names, row))
     return found
+
+
+def earliest(model: type[models.Model], column: str) -> datetime | None:
+    """The first moment in an indexed column. Each process asks it of several, a few times a second."""
+    rest = f"{column} IS NOT NULL ORDER BY {column} LIMIT 1"
+    return next((getattr(row, column) for row in select(model, rest, [], only=(column,))), None)
+
+
+def any_due(model: type[models.Model], *columns: str) -> bool:
+    return any((first := earliest(model, column)) and first <= clock.now() for column in columns)
 
 
 def insert(rows: Sequence[models.Model]) -> None:

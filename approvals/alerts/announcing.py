@@ -7,6 +7,7 @@ from django.db.models import Q, QuerySet
 from holdshort.approvals.alerts import firing, sentences
 from holdshort.approvals.alerts.models import Alert, AlertRule, AlertStatus
 from holdshort.approvals.notifications import outbox
+from holdshort.runs import statements
 from holdshort.runs.clock import clock
 from holdshort.runs.durations import spell
 from holdshort.runs.entries import stamp
@@ -18,10 +19,10 @@ _NEWS = {"alert.firing": "Alert", "alert.reminder": "Still firing", "alert.escal
 
 
 def announce_due() -> bool:
+    if not statements.any_due(Alert, "tell_at", "escalate_at"):
+        return False
     now = clock.now()
     due = Alert.objects.filter(Q(tell_at__lte=now) | Q(escalate_at__lte=now))
-    if not due.exists():
-        return False
     with firing.changing():
         rule_ids = set(due.values_list("rule_id", flat=True).distinct())
         for rule in AlertRule.objects.filter(id__in=rule_ids - {None}):

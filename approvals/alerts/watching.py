@@ -8,10 +8,12 @@ to skip work. What is written is decided afresh under the lock, so any number of
 from collections.abc import Collection
 from datetime import datetime, timedelta
 
-from django.db.models import Min
+from django.db.models import F, Min
+from django.db.models.lookups import GreaterThan
 
 from holdshort.approvals.alerts import conditions, firing
 from holdshort.approvals.alerts.models import Alert, AlertRule, Condition
+from holdshort.runs import database, statements
 from holdshort.runs.clock import clock
 from holdshort.runs.models import JournalEntry
 from holdshort.runs.vocabulary import SYSTEM
@@ -52,14 +54,16 @@ class Watch:
 
     def _moved(self, now: datetime) -> set[str] | None:
         """The runs with new entries. None if it is simpler to look at everything, as when a rule may have changed."""
-        seen, journal = self._seen, JournalEntry.objects.order_by("id").values_list("id", "hash", "run", "at")
+        if (seen := self._seen) and seen == _end():
+            return set()
+        recent = GreaterThan(F("at"), now - _COMMITS_WITHIN)  # times would take longer to read than all the rest
+        journal = JournalEntry.objects.order_by("id").values_list("id", "hash", "run", recent)
         entries = list(journal.filter(id__gte=seen[0])[:_MAX_ENTRIES]) if seen else []
         if not (seen and 0 < len(entries) < _MAX_ENTRIES and entries[0][:2] == seen):
-            last = journal.last()
-            self._seen = last[:2] if last else None
-            return None if last or seen or not self._rules else set()
-        for id, hash, _, at in entries[1:]:
-            if id != seen[0] + 1 and now - at < _COMMITS_WITHIN:
+            self._seen = _end()
+            return None if self._seen or seen or not self._rules else set()
+        for id, hash, _, is_recent in entries[1:]:
+            if id != seen[0] + 1 and is_recent:
                 break  # on PostgreSQL the missing entry may yet commit, so read from here again
             seen = self._seen = (id, hash)
         runs = {entry[2] for entry in entries[1:]}
@@ -86,6 +90,10 @@ class Watch:
         self._oldest[rule.id] = oldest
 
 
+def _end() -> tuple[int, str] | None:
+    return next(iter(database.execute("SELECT id, hash FROM runs_entry ORDER BY id DESC LIMIT 1", []).fetchall()), None)
+
+
 def _current(rule: AlertRule) -> AlertRule | None:
     """The rule, unless it has been changed since it was read. Then its entry brings the watch back to it."""
     return AlertRule.objects.filter(id=rule.id, changed_at=rule.changed_at).first()
@@ -101,11 +109,14 @@ def _rules_with_alerts(moved: Collection[str] | None) -> set[int | None]:
 
 
 def _judge_workers(rule_id: int) -> None:
-    rules = AlertRule.objects.filter(id=rule_id, condition=Condition.NO_WORKER)
-    if not (rule := rules.first()) or not _has_news(rule):
+    def read() -> AlertRule | None:
+        rule = statements.get(AlertRule, rule_id)
+        return rule if rule and rule.condition == Condition.NO_WORKER else None
+
+    if not (rule := read()) or not _has_news(rule):
         return
     with firing.changing():
-        if not (rule := rules.first()):
+        if not (rule := read()):
             return
         lack = conditions.lack_of_workers(rule.workflow)
         rule.unserved_since = (rule.unserved_since or clock.now()) if lack else None

@@ -7,6 +7,7 @@ from holdshort.approvals.gates.demands import Demand
 from holdshort.approvals.gates.models import Decision, Gate, Via
 from holdshort.approvals.policies.rules import OnDeadline
 from holdshort.runs import payloads as p
+from holdshort.runs import statements
 from holdshort.runs.clock import clock
 from holdshort.runs.transitions import Transition, transition
 from holdshort.runs.vocabulary import GateStatus, Verdict
@@ -15,11 +16,13 @@ _BATCH = 100
 
 
 def next_due() -> datetime | None:
-    return Gate.objects.filter(acts_at__isnull=False).order_by("acts_at").values_list("acts_at", flat=True).first()
+    return statements.earliest(Gate, "acts_at")
 
 
 def enforce_due() -> bool:
     """True if any was due."""
+    if not statements.any_due(Gate, "acts_at"):
+        return False
     due = list(Gate.objects.filter(acts_at__lte=clock.now()).order_by("acts_at").only("run_id", "acts_at")[:_BATCH])
     for gate in due:
         enforce(gate)

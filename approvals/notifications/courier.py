@@ -10,7 +10,7 @@ from django.db.models import Exists, F, OuterRef
 
 from holdshort.approvals.notifications import outbox, senders
 from holdshort.approvals.notifications.models import Channel, Delivery, DeliveryStatus
-from holdshort.runs import database
+from holdshort.runs import database, statements
 from holdshort.runs.clock import clock
 from holdshort.runs.hints import hints
 from holdshort.runs.vocabulary import SYSTEM
@@ -28,6 +28,8 @@ threads: dict[str, threading.Thread] = {}
 
 def dispatch() -> bool:
     """The sweeper's job. It only starts threads."""
+    if not statements.select(Delivery, "next_at IS NOT NULL ORDER BY channel, next_at LIMIT 1", [], only=("id",)):
+        return False
     now = clock.now()
     due = Delivery.objects.filter(channel=OuterRef("name"), next_at__lte=now)
     for name in Channel.objects.filter(Exists(due), free_at__lte=now).values_list("name", flat=True):

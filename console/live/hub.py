@@ -96,8 +96,7 @@ class Hub:
         frames, self._frames_stale = self._frames_stale, False
         due = {tab: (tab.url, tab.stale) for tab in self.tabs}
         for tab in due:
-            if tab.stale:
-                tab.stale, tab.period = False, period(tab.url)
+            tab.stale = False
         users = await ask(rendering.admitted, [tab.reader for tab in due]) if due else {}
         pages: defaultdict[tuple[str, str], list[Tab]] = defaultdict(list)
         for tab, (url, stale) in due.items():
@@ -108,7 +107,8 @@ class Hub:
         known: dict[Hashable, Any] = {}
 
         async def rendered(tabs: list[Tab], url: str, zone: str) -> Iterator[tuple[Tab, Rendering]]:
-            made = await ask(rendering.for_each, [users[tab.reader] for tab in tabs], url, zone, known)
+            asked = rendering.Asked(url, zone, max(tab.period for tab in tabs))
+            made = await ask(rendering.for_each, [users[tab.reader] for tab in tabs], asked, known)
             return zip(tabs, made, strict=True)
 
         for (url, zone), tabs in pages.items():
@@ -156,7 +156,8 @@ class Hub:
                     if (end != before[0] and not self._hinted) or workers != before[1]:
                         self.changed(None)
                 for tab in self.tabs:
-                    tab.stale = tab.stale or tab.period != period(tab.url)
+                    if tab.period != (now := period(tab.url)):  # only here, so that no change pays for a refresh
+                        tab.stale, tab.period = True, now
                 self._hinted = False
                 self._wake.set()
 

@@ -33,6 +33,12 @@ class Reader(NamedTuple):
     zone: str
 
 
+class Asked(NamedTuple):
+    url: str
+    zone: str
+    period: float
+
+
 class Rendering(NamedTuple):
     regions: dict[str, str]
     watches: Collection[str] | None = ()
@@ -67,23 +73,24 @@ def admitted(readers: Iterable[Reader]) -> dict[Reader, User]:
 
 def pulse() -> tuple[int, list[str]]:
     """The journal's end and the live workers: what changes without a hint when Redis or a worker is gone."""
-    return last_entry(), sorted(presence.alive().values_list("id", flat=True))
+    return last_entry(), [worker.id for worker in presence.alive()]
 
 
-def for_each(users: Iterable[User], url: str, zone: str, round: dict[Hashable, Any]) -> list[Rendering]:
+def for_each(users: Iterable[User], asked: Asked, round: dict[Hashable, Any]) -> list[Rendering]:
     """One page as each of them sees it. `round` is shared by the renderings of one moment."""
     made: dict[str | int, Rendering] = {}  # by role, or if it is personal by user
 
     def seen_by(user: User) -> Rendering:
-        found = made.get(user.pk) or made.get(user.role) or _render(user, url, zone, round)
+        found = made.get(user.pk) or made.get(user.role) or _render(user, asked, round)
         return made.setdefault(user.pk if found.personal else user.role, found)
 
     return list(map(seen_by, users))
 
 
-def _render(user: User, url: str, zone: str, round: dict[Hashable, Any]) -> Rendering:
+def _render(user: User, asked: Asked, round: dict[Hashable, Any]) -> Rendering:
     """Anything that is not a page for this user has no regions."""
     request, regions = Request(), dict[str, str]()
+    url, zone, request.period = asked
     try:
         parts = urlsplit(url)
         request.user, request.live, request.method = user, True, "GET"

@@ -7,6 +7,7 @@ from typing import Any
 
 from holdshort.console.live import patches
 from holdshort.console.live.rendering import Reader
+from holdshort.console.screens import period
 
 
 @dataclass(eq=False)
@@ -15,7 +16,7 @@ class Tab:
     url: str = ""
     name: str = ""
     stale: bool = False
-    period: float = 0  # when it was last rendered
+    period: float = 0  # of its last refresh
     watches: Collection[str] | None = None
     ended: bool = False  # its user may no longer read
     ready: asyncio.Event = field(default_factory=asyncio.Event)
@@ -28,7 +29,7 @@ class Tab:
         return self.url.partition("?")[0]
 
     def open(self, url: str) -> None:
-        self.url, self.stale, self.watches = url, True, None
+        self.url, self.stale, self.watches, self.period = url, True, None, period(url)
         self._sent, self._waiting = {}, {}
 
     def offer(self, regions: dict[str, str], **news: Any) -> None:

@@ -1,6 +1,5 @@
 """Is anything wrong, and what needs a person?"""
 
-import time
 from collections.abc import Sequence
 from datetime import timedelta
 from decimal import Decimal
@@ -14,7 +13,7 @@ from holdshort.approvals.access import rights
 from holdshort.approvals.access.sight import Sight
 from holdshort.approvals.gates.listing import MOST_URGENT_FIRST
 from holdshort.console.pages import inbox
-from holdshort.console.screens import REFRESH_SECONDS, Request, Screen, once, page
+from holdshort.console.screens import Request, Screen, once, page
 from holdshort.console.showing.components import spelled
 from holdshort.runs import listing, tallies
 from holdshort.runs.clock import clock
@@ -36,17 +35,14 @@ class Chart(NamedTuple):
 @page()
 def show(request: Request) -> Screen:
     runs = rights.runs(request.user)
-    counts, workers = (
-        once(request, "runs by status", lambda: tallies.by_status(runs)),
-        list(presence.alive().order_by("started_at")),
-    )
+    counts, workers = once(request, "runs by status", lambda: tallies.by_status(runs)), presence.alive()
     doing = {run: step for worker in workers for run, step in worker.doing.items()}
     held = tallies.by_worker()
     busy = list(runs.filter(worker__gt="").order_by(*listing.NEWEST_FIRST)[:_ROWS]) if held else []
     resting = runs.filter(status=Status.WAITING).order_by(*listing.NEWEST_FIRST)[:_ROWS]
     failed = runs.filter(status=Status.FAILED).order_by(*listing.NEWEST_FIRST)[:3]
     total, open_now = sum(counts.values()), sum(inbox.audiences(request).values())
-    period = time.monotonic() // (REFRESH_SECONDS * (4 if total > _SMALL else 1))
+    period = request.period // (4 if total > _SMALL else 1)
     context = {
         "gates": Sight(None).gates(inbox.open_gates(request.user).order_by(*MOST_URGENT_FIRST)[:_ROWS]),
         "open": open_now,
@@ -61,7 +57,7 @@ def show(request: Request) -> Screen:
     return Screen("overview.html", context, personal=False)
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=3)  # open tabs may be a period behind
 def _trends(database: str, period: float) -> trends.Trends:
     """The arguments only say when to measure again."""
     return trends.measure()

@@ -35,7 +35,7 @@ _MOST = 20  # of each kind of thing that a step or a run lists
 def heading(request: Request, run: Run, history: History) -> dict[str, Any]:
     """What each of a run's pages says at its top."""
     life, no_right = run.life, _lacks(request, Right.INTERVENE)
-    worker = presence.alive().filter(id=run.worker).values_list("doing", flat=True).first() if run.worker else None
+    doing = {worker.id: worker.doing for worker in presence.alive()} if run.worker else {}
     return {
         "run": run,
         "life": life,
@@ -46,7 +46,7 @@ def heading(request: Request, run: Run, history: History) -> dict[str, Any]:
         "error": history.error,
         "undoing": history.undo and len(history.undo.pending),
         "labels": sorted(history.labels),
-        "doing": (worker or {}).get(run.id),
+        "doing": doing.get(run.worker, {}).get(run.id),
         "event_id": secrets.token_hex(8),
         "obstacles": {
             "pause": no_right or str(pausing.obstacle(run.id, life) or ""),

@@ -17,7 +17,7 @@ from holdshort.runs.workers import presence
 
 @page()
 def show(request: Request) -> Screen:
-    alive = list(presence.alive().order_by("started_at"))
+    alive = presence.alive()
     silent = WorkerProcess.objects.exclude(id__in=[worker.id for worker in alive]).order_by("-beat_at")[:10]
     queued = Run.objects.filter(queued_at__isnull=False).values("route")
     queues = {row["route"]: row for row in queued.annotate(count=Count("*"), oldest=Min("queued_at"))}

@@ -52,7 +52,7 @@ def _soundness(config: Config) -> Iterator[Finding]:
     if config.embedded and (free := shutil.disk_usage(config.home).free) < _LEAST_ROOM:
         yield Finding("problem", "disk", f"Only {free // 2**20} MiB are free.", "Make room, or `holdshort prune`.")
     start = f"Run `holdshort {'serve' if config.embedded else 'worker'} --app APP`."
-    count = presence.alive().count()
+    count = len(presence.alive())
     yield _unless("" if count else "None is alive.", "problem", "workers", f"{count} alive.", start)
     if routes := presence.unserved(presence.served(), limit=10):
         yield Finding("problem", "workers", f"Runs are queued that no worker can take: {', '.join(routes)}.", start)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from django.db import connection
-from django.db.models import Max, QuerySet
+from django.db.models import QuerySet
 
 from holdshort.runs import database
 from holdshort.runs.finding.sources import FACTS_BEGIN, ROUTINE, WITH_FACTS, Source
@@ -110,7 +110,7 @@ class Indexer:
 
 def reach() -> int:
     """The id of the last entry that is indexed."""
-    return Stretch.objects.aggregate(last=Max("last"))["last"] or 0
+    return database.execute("SELECT max(last) FROM runs_stretch", []).fetchall()[0][0] or 0
 
 
 def forget(runs: QuerySet[Run], sources: Sequence[Source]) -> None:

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from django.db.models import QuerySet
 
-from holdshort.runs import catalogue, database, journal
+from holdshort.runs import catalogue, database, journal, statements
 from holdshort.runs import payloads as p
 from holdshort.runs.clock import clock
 from holdshort.runs.entries import stamp
@@ -22,6 +22,11 @@ _PAUSABLE = (Status.QUEUED, Status.RUNNING, Status.WAITING, Status.UNDOING)
 def windows() -> QuerySet[MaintenanceWindow]:
     """Those that are open or still to come."""
     return MaintenanceWindow.objects.filter(ends_at__gt=clock.now()).order_by("starts_at", "id")
+
+
+def open_windows() -> list[MaintenanceWindow]:
+    now = clock.now()
+    return statements.select(MaintenanceWindow, "starts_at <= %s AND ends_at > %s ORDER BY starts_at, id", [now, now])
 
 
 def schedule(
@@ -53,14 +58,13 @@ def cancel(window_id: int, *, actor: str) -> None:
 
 def enforce() -> bool:
     """Pause the runs of open windows, and resume those of cancelled ones. True if there is more to do."""
-    now, done = clock.now(), 0
-    for window in MaintenanceWindow.objects.filter(starts_at__lte=now, ends_at__gt=now):
+    done = 0
+    for window in open_windows():
         runs = Run.objects.filter(status__in=_PAUSABLE, paused_by="")
-        for run_id in (runs.filter(route=window.workflow) if window.workflow else runs).values_list("id", flat=True)[
-            :_BATCH
-        ]:
+        runs = runs.filter(route=window.workflow) if window.workflow else runs
+        for run_id in runs.values_list("id", flat=True)[:_BATCH]:
             done += hold(run_id, window)
-    for window in MaintenanceWindow.objects.filter(cancelled=True):
+    for window in statements.select(MaintenanceWindow, "cancelled", []):
         held = Run.objects.filter(wake_at__isnull=False, paused_by=window.origin)
         ids = list(held.values_list("id", flat=True)[:_BATCH])
         for run_id in ids:

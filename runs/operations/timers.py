@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from holdshort.runs import payloads as p
+from holdshort.runs import statements
 from holdshort.runs.clock import clock
 from holdshort.runs.models import Run
 from holdshort.runs.transitions import transition
@@ -12,11 +13,13 @@ _BATCH = 100
 
 
 def next_due() -> datetime | None:
-    return Run.objects.filter(wake_at__isnull=False).order_by("wake_at").values_list("wake_at", flat=True).first()
+    return statements.earliest(Run, "wake_at")
 
 
 def fire_due() -> bool:
     """True if any was due."""
+    if not statements.any_due(Run, "wake_at"):
+        return False
     due = list(Run.objects.filter(wake_at__lte=clock.now()).order_by("wake_at").values_list("id", flat=True)[:_BATCH])
     for run_id in due:
         with transition(run_id) as tx:

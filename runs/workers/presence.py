@@ -5,20 +5,20 @@ from datetime import timedelta
 from pathlib import Path
 from typing import IO
 
-from django.db.models import QuerySet
-
-from holdshort.runs import database
+from holdshort.runs import database, statements
 from holdshort.runs.models import Run, WorkerProcess
 from holdshort.runs.tuning import tuning
 
 
-def alive() -> QuerySet[WorkerProcess]:
-    return WorkerProcess.objects.filter(beat_at__gt=database.now() - timedelta(seconds=tuning().lease_seconds))
+def alive() -> list[WorkerProcess]:
+    """Oldest first."""
+    since = database.now() - timedelta(seconds=tuning().lease_seconds)
+    return statements.select(WorkerProcess, "beat_at > %s ORDER BY started_at", [since])
 
 
 def served() -> set[str]:
     """The workflows that some live worker can take."""
-    return {name for names in alive().values_list("workflows", flat=True) for name in names}
+    return {name for worker in alive() for name in worker.workflows}
 
 
 def unserved(workflows: set[str], *, limit: int) -> list[str]:

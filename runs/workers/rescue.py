@@ -4,7 +4,7 @@ import logging
 import time
 from datetime import datetime, timedelta
 
-from holdshort.runs import database
+from holdshort.runs import database, statements
 from holdshort.runs import payloads as p
 from holdshort.runs.clock import clock
 from holdshort.runs.models import Run, WorkerProcess
@@ -31,10 +31,10 @@ class Rescuer:
     def __call__(self) -> bool:
         lease = timedelta(seconds=tuning().lease_seconds)
         # Holders first: a worker's row is there before its first claim, so none is mistaken for lost.
-        held = list(Run.objects.filter(worker__gt="").values_list("id", "worker", "lifecycle"))
+        held = statements.select(Run, "worker > ''", [], only=("worker", "lifecycle"))
         now, _ = clock.sync()
         up_since = database.up_since()
-        beats = dict(WorkerProcess.objects.values_list("id", "beat_at"))
+        beats = {row.id: row.beat_at for row in statements.select(WorkerProcess, "true", [], only=("beat_at",))}
         if self._lost_track(now):
             self.after_outage()
         patient = time.monotonic() < self._not_before or bool(up_since and now - up_since < lease)
@@ -42,9 +42,9 @@ class Rescuer:
         dead = {worker for worker in beats if presence.known_dead(worker)}
         # A beat far in the future was its worker's last before the clock was set back.
         live = {worker for worker, beat in beats.items() if abs(now - beat) <= lease}
-        lost = [(run, life) for run, worker, life in held if worker in dead or not (patient or worker in live)]
-        for run_id, life in lost:
-            rescue(run_id, life["claim"])
+        lost = [run for run in held if run.worker in dead or not (patient or run.worker in live)]
+        for run in lost:
+            rescue(run.id, run.lifecycle["claim"])
         for worker, beat in beats.items():
             if worker in dead or (not patient and abs(now - beat) > lease + _LISTED_FOR):
                 presence.forget(worker)

@@ -67,7 +67,7 @@ def test_a_shared_rendering_is_what_each_users_own_page_shows(holdshort, team, m
         return re.sub(r'(<time[^>]*>)[^<]*|name="csrfmiddlewaretoken" value="\w+"', r"\1", html)
 
     def compare():
-        made = rendering.for_each(map(holdshort.user, team), url, "UTC", {})
+        made = rendering.for_each(map(holdshort.user, team), rendering.Asked(url, "UTC", 0), {})
         for (name, person), sent in zip(team.items(), made, strict=True):
             with monkeypatch.context() as afresh:
                 afresh.setattr(regions, "kept", {})
