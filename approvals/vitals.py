@@ -29,7 +29,7 @@ def measure() -> Iterator[Vital]:
     gates, queued = Gate.objects.filter(status=GateStatus.OPEN), Run.objects.filter(queued_at__isnull=False)
     unresolved = (AlertStatus.FIRING, AlertStatus.ACKNOWLEDGED)
     alerts = Alert.objects.filter(status__in=unresolved)
-    by_status = {str(status): count for status, count in tallies.by_status(Run.objects.all()).items()}
+    by_status = {str(status): count for status, count in tallies.by_status().items()}
     yield Vital("runs", "Runs, by status.", by_status, "status")
     yield Vital("open_gates", "Open gates, by kind.", _counts(gates, "kind", GateKind), "kind")
     yield Vital("alerts", "Unresolved alerts.", _counts(alerts, "status", unresolved), "status")

@@ -8,11 +8,10 @@ from django.http import HttpRequest
 
 from holdshort.approvals.access import rights
 from holdshort.approvals.access.models import User
-from holdshort.approvals.gates.models import Gate
+from holdshort.approvals.gates import listing
 from holdshort.runs import database
 from holdshort.runs.models import MaintenanceWindow
 from holdshort.runs.operations import maintenance
-from holdshort.runs.vocabulary import GateStatus
 from holdshort.runs.workers import presence
 
 _LINKS = (
@@ -49,7 +48,7 @@ class Frame:
 
     @cached_property
     def open_gates(self) -> int:
-        return Gate.objects.filter(status=GateStatus.OPEN).count()
+        return listing.count_open()
 
     @cached_property
     def served(self) -> set[str]:

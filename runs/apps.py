@@ -1,4 +1,5 @@
 from django.apps import AppConfig
+from django.db.backends.signals import connection_created
 
 
 class RunsConfig(AppConfig):
@@ -6,8 +7,10 @@ class RunsConfig(AppConfig):
     label = "runs"
 
     def ready(self) -> None:
+        from holdshort.runs import database
         from holdshort.runs.operations import maintenance, timers
         from holdshort.runs.workers import sweeper
 
+        connection_created.connect(database.on_connection)
         sweeper.register(timers.fire_due, due=timers.next_due)
         sweeper.register(maintenance.enforce)

@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 
 import psycopg
 from django.db import InterfaceError, InternalError, OperationalError, connections, transaction
+from psycopg.abc import Buffer
+from psycopg.adapt import Loader
 
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
@@ -22,6 +24,20 @@ UNAVAILABLE = (OperationalError, InterfaceError, InternalError)
 
 # SQLite's own wait for its write lock is a sleep, in which a busy thread takes the lock again and again.
 _sqlite_writer = threading.Lock()
+
+
+class _Moments(Loader):
+    """Django's own takes several times as long, and a page of a list reads hundreds."""
+
+    timezone = UTC  # which Django asks of it, and has set for the connection
+
+    def load(self, data: Buffer) -> datetime:
+        return datetime.fromisoformat(str(data, "ascii"))
+
+
+def on_connection(connection: Any, **_: object) -> None:
+    if connection.vendor == "postgresql":
+        connection.connection.adapters.register_loader("timestamptz", _Moments)
 
 
 def is_sqlite() -> bool:

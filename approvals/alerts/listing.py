@@ -6,6 +6,7 @@ from holdshort.approvals import naming
 from holdshort.approvals.access import rights
 from holdshort.approvals.access.models import User
 from holdshort.approvals.alerts.models import Alert, AlertStatus
+from holdshort.runs.fixed import fixed
 from holdshort.runs.refusals import NotFound
 from holdshort.runs.values import printable
 
@@ -27,5 +28,20 @@ def find(user: User, alert_id: str) -> Alert:
 
 def firing_by_rule(user: User) -> dict[str, int]:
     """How many are firing, by their rule's name. Alarms, which have none, come first."""
-    counted = matching(user, status=AlertStatus.FIRING).values_list("rule_name").annotate(count=Count("*"))
-    return dict(sorted(counted))
+    rights.require(user, rights.Right.READ)
+    return dict(sorted(_firing_by_rule()))
+
+
+def newest_firing(user: User, count: int) -> list[Alert]:
+    rights.require(user, rights.Right.READ)
+    return _newest_firing(count)
+
+
+@fixed
+def _firing_by_rule() -> QuerySet[Alert, tuple[str, int]]:
+    return Alert.objects.filter(status=AlertStatus.FIRING).values_list("rule_name").annotate(count=Count("*"))
+
+
+@fixed
+def _newest_firing(count: int) -> QuerySet[Alert]:
+    return Alert.objects.filter(status=AlertStatus.FIRING).order_by(*NEWEST_FIRST)[:count]

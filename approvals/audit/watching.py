@@ -7,7 +7,7 @@ from datetime import timedelta
 from itertools import chain
 
 from django.db import transaction
-from django.db.models import Exists, Max, OuterRef
+from django.db.models import Exists, Max, OuterRef, QuerySet
 
 from holdshort.approvals.access import rights
 from holdshort.approvals.access.models import User
@@ -18,6 +18,7 @@ from holdshort.approvals.audit.records import Record
 from holdshort.approvals.audit.verifying import Broken, Report
 from holdshort.runs import database, journal
 from holdshort.runs.clock import clock
+from holdshort.runs.fixed import fixed
 from holdshort.runs.hints import hints
 from holdshort.runs.models import JournalEntry, Run
 from holdshort.runs.refusals import Refusal
@@ -56,7 +57,12 @@ def verify(public_key: str | None = None) -> Report:
 
 
 def latest() -> Verification | None:
-    return Verification.objects.first()
+    return next(iter(_latest()), None)
+
+
+@fixed
+def _latest() -> QuerySet[Verification]:
+    return Verification.objects.order_by("id")[:1]
 
 
 def _astray() -> Broken | None:

@@ -1,14 +1,15 @@
 """Finding gates."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from django.db.models import Count, Q, QuerySet
+from django.db.models import Count, Q, QuerySet, Value
 
 from holdshort.approvals.access.models import User
 from holdshort.approvals.gates.models import Gate
 from holdshort.runs.clock import clock
 from holdshort.runs.finding import rows
 from holdshort.runs.finding.sources import Source, unmasked, words
+from holdshort.runs.fixed import fixed
 from holdshort.runs.values import printable
 from holdshort.runs.vocabulary import GateKind, GateStatus
 
@@ -60,9 +61,24 @@ class Audience(NamedTuple):
         return wanted and f"|{user.name}|" not in self.not_from
 
 
-def by_audience(gates: QuerySet[Gate]) -> dict[Audience, int]:
-    counted = gates.order_by().values_list(*Audience._fields).annotate(count=Count("*"))
-    return {Audience(*audience): count for *audience, count in counted}
+def by_audience() -> dict[Audience, int]:
+    """How many open gates each has."""
+    return {Audience(*audience): count for *audience, count in _audiences()}
+
+
+@fixed
+def _audiences() -> QuerySet[Gate, Any]:
+    return Gate.objects.filter(status=GateStatus.OPEN).values_list(*Audience._fields).annotate(count=Count("*"))
+
+
+def count_open() -> int:
+    return _open()[0]
+
+
+@fixed
+def _open() -> QuerySet[Gate, int]:
+    ungrouped = Gate.objects.filter(status=GateStatus.OPEN).values(all=Value(1))
+    return ungrouped.annotate(count=Count("*")).values_list("count", flat=True)
 
 
 def precedents(gate: Gate, limit: int = 5) -> list[Gate]:

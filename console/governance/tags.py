@@ -3,14 +3,15 @@
 from typing import Any
 
 from django import template
+from django.db.models import QuerySet
 
 from holdshort.approvals.access.models import User
 from holdshort.approvals.alerts import listing, sentences
-from holdshort.approvals.alerts.models import AlertStatus
 from holdshort.approvals.gates.models import Gate
 from holdshort.approvals.notifications.gates import public_title
 from holdshort.approvals.policies import sentences as policy_sentences
 from holdshort.console.governance import alerts
+from holdshort.runs.fixed import fixed
 
 register = template.Library()
 register.filter("alert_sentence", sentences.of_alert)
@@ -25,21 +26,23 @@ _ON_THE_OVERVIEW = 3
 
 @register.simple_tag
 def firing(user: User) -> dict[str, Any]:
-    found = listing.matching(user, status=AlertStatus.FIRING)
-    total = found.count()
-    return {"total": total, "newest": alerts.with_gates(found.order_by("-id")[:_ON_THE_OVERVIEW]) if total else []}
+    total = sum(listing.firing_by_rule(user).values())
+    return {"total": total, "newest": alerts.with_gates(listing.newest_firing(user, _ON_THE_OVERVIEW)) if total else []}
 
 
 @register.simple_tag
 def news(user: User) -> dict[str, Any]:
     """For the banner: what is firing, and the newest alert and gate, which the browser may notify of."""
     counts = listing.firing_by_rule(user)
-    latest = Gate.objects.select_related("run").only(
-        "status", "title", "labels", "workflow", "opened_at", "run__masked"
-    )
     return {
         "counts": list(counts.items()),
         "total": sum(counts.values()),
-        "alert": listing.matching(user, status=AlertStatus.FIRING).order_by("id").last() if counts else None,
-        "gate": next((gate for gate in latest.order_by("-opened_at", "-id")[:5] if gate.is_open), None),
+        "alert": next(iter(listing.newest_firing(user, 1)), None) if counts else None,
+        "gate": next((gate for gate in _latest_gates() if gate.is_open), None),
     }
+
+
+@fixed
+def _latest_gates() -> QuerySet[Gate]:
+    gates = Gate.objects.select_related("run").only("status", "title", "labels", "workflow", "opened_at", "run__masked")
+    return gates.order_by("-opened_at", "-id")[:5]

@@ -29,8 +29,7 @@ def open_gates(user: User) -> QuerySet[Gate]:
 
 
 def audiences(request: Request) -> dict[listing.Audience, int]:
-    """How many open gates each has."""
-    return once(request, "audiences", lambda: listing.by_audience(open_gates(request.user)))
+    return once(request, "audiences", listing.by_audience)
 
 
 def narrowed(gates: QuerySet[Gate], asked: QueryDict) -> QuerySet[Gate]:

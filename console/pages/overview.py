@@ -7,17 +7,20 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from django.db import connection
+from django.db.models import QuerySet
 
 from holdshort.approvals import trends
-from holdshort.approvals.access import rights
 from holdshort.approvals.access.sight import Sight
 from holdshort.approvals.gates.listing import MOST_URGENT_FIRST
+from holdshort.approvals.gates.models import Gate
 from holdshort.console.pages import inbox
 from holdshort.console.screens import Request, Screen, once, page
 from holdshort.console.showing.components import spelled
 from holdshort.runs import listing, tallies
 from holdshort.runs.clock import clock
-from holdshort.runs.vocabulary import Status
+from holdshort.runs.fixed import fixed
+from holdshort.runs.models import Run
+from holdshort.runs.vocabulary import GateStatus, Status
 from holdshort.runs.workers import presence
 
 _ROWS = 7
@@ -34,27 +37,34 @@ class Chart(NamedTuple):
 
 @page()
 def show(request: Request) -> Screen:
-    runs = rights.runs(request.user)
-    counts, workers = once(request, "runs by status", lambda: tallies.by_status(runs)), presence.alive()
+    counts, workers = once(request, "runs by status", tallies.by_status), presence.alive()
     doing = {run: step for worker in workers for run, step in worker.doing.items()}
     held = tallies.by_worker()
-    busy = list(runs.filter(worker__gt="").order_by(*listing.NEWEST_FIRST)[:_ROWS]) if held else []
-    resting = runs.filter(status=Status.WAITING).order_by(*listing.NEWEST_FIRST)[:_ROWS]
-    failed = runs.filter(status=Status.FAILED).order_by(*listing.NEWEST_FIRST)[:3]
+    busy, resting = _newest(_ROWS, worker__gt="") if held else [], _newest(_ROWS, status=Status.WAITING)
     total, open_now = sum(counts.values()), sum(inbox.audiences(request).values())
     period = request.period // (4 if total > _SMALL else 1)
     context = {
-        "gates": Sight(None).gates(inbox.open_gates(request.user).order_by(*MOST_URGENT_FIRST)[:_ROWS]),
+        "gates": Sight(None).gates(_most_urgent()),
         "open": open_now,
         "counts": counts,
         "total": total,
         "active": [(run, doing.get(run.id)) for run in [*busy, *resting][:_ROWS]],
-        "failed": failed if counts[Status.FAILED] else [],
+        "failed": _newest(3, status=Status.FAILED) if counts[Status.FAILED] else [],
         "workers": [(worker, held.get(worker.id, 0)) for worker in workers],
         "now": clock.now(),
         "charts": _charts(_trends(str(connection.settings_dict["NAME"]), period), open_now),
     }
     return Screen("overview.html", context, personal=False)
+
+
+@fixed
+def _newest(count: int, **which: str) -> QuerySet[Run]:
+    return Run.objects.filter(**which).order_by(*listing.NEWEST_FIRST)[:count]
+
+
+@fixed
+def _most_urgent() -> QuerySet[Gate]:
+    return Gate.objects.filter(status=GateStatus.OPEN).defer(*inbox.LARGE).order_by(*MOST_URGENT_FIRST)[:_ROWS]
 
 
 @lru_cache(maxsize=3)  # open tabs may be a period behind

@@ -24,8 +24,11 @@ def show(request: Request) -> Screen:
     filters = {"workflow": asked.get("workflow", ""), "parent": asked.get("parent", ""), "query": asked.get("q", "")}
     among = listing.matching(rights.runs(request.user), workflow=filters["workflow"], parent=filters["parent"])
     found = listing.search(among, filters["query"])
-    runs, name = found.rows, ("runs by status", *filters.values()) if any(filters.values()) else "runs by status"
-    counts = dict.fromkeys(Status, 0) if found.many else once(request, name, lambda: tallies.by_status(runs))
+    runs = found.rows
+    if not any(filters.values()):
+        counts = once(request, "runs by status", tallies.by_status)
+    else:
+        counts = dict.fromkeys(Status, 0) if found.many else tallies.by_status(runs)
     context = {
         "status": status,
         "counts": counts,

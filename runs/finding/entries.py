@@ -15,6 +15,7 @@ from holdshort.runs.models import JournalEntry, Stretch
 # Stretches are tried in rings, each only if those before it did not fill the page. So a common word is found in the
 # first, without a look at all the stretches that have it.
 _RINGS = (30, 600)
+_LAST_ID = 2**63 - 1
 
 
 def saying(text: Literal["everything", "people", "facts"], *phrases: str) -> Q:
@@ -44,16 +45,18 @@ def newest(entries: QuerySet[JournalEntry], within: Q, *, limit: int, before: in
     reach = indexing.reach()
     stretches = Stretch.objects.filter(within, last__lte=reach)
     stretches = stretches if before is None else stretches.filter(first__lt=before)
+    possible, possible_values = _sql(stretches.values("first", "last"))
     inside, inside_values = _sql(
         entries.filter(id__gte=RawSQL("stretch.first", ()), id__lte=RawSQL("stretch.last", ()))[:limit]
     )
-    unindexed, values = _sql(entries.filter(id__gt=reach)[:limit])
-    parts, room = [f"part0 AS ({unindexed})"], f"{limit:d}"
+    unindexed = f"SELECT {reach + 1:d} AS first, {_LAST_ID} AS last"
+    parts = [f"part0 AS (SELECT found.* FROM ({unindexed}) stretch, LATERAL ({inside}) found)"]
+    room, values = f"{limit:d}", [*inside_values]
     edges = [min(reach, before or reach) - ring * indexing.ENTRIES for ring in _RINGS]
     for number, (top, bottom) in enumerate(zip([reach, *edges], [*edges, 0], strict=True), start=1):
         if top <= 0:
             break
-        ring, ring_values = _sql(stretches.filter(last__lte=top, last__gt=bottom).values("first", "last"))
+        ring = f"SELECT * FROM ({possible}) possible WHERE last <= {top:d} AND last > {bottom:d}"
         room += f" - (SELECT count(*) FROM part{number - 1})"
         # OFFSET keeps the planner from walking all stretches in order, in the hope of an early match.
         # WITH TIES lets it stop after a whole stretch, where an order by both keys would have it read them all.
@@ -61,7 +64,7 @@ def newest(entries: QuerySet[JournalEntry], within: Q, *, limit: int, before: in
             f"part{number} AS (SELECT found.* FROM (SELECT * FROM ({ring} OFFSET 0) ring ORDER BY last DESC) stretch, "
             f"LATERAL ({inside}) found ORDER BY stretch.last DESC FETCH FIRST (greatest({room}, 0)) ROWS WITH TIES)"
         )
-        values += ring_values + inside_values
+        values += possible_values + inside_values
     together = " UNION ALL ".join(f"TABLE part{number}" for number in range(len(parts)))
     return list(
         JournalEntry.objects.raw(f"WITH {', '.join(parts)} {together} ORDER BY id DESC LIMIT {limit:d}", values)

@@ -1,24 +1,39 @@
 """Searching a table of runs or gates."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
-from django.db.models import Model, Q, QuerySet, Value
-from django.db.models.expressions import RawSQL
-from django.db.models.functions import Upper
+from django.db import connection
+from django.db.models import Case, F, Lookup, Model, Q, QuerySet, When
 
 from holdshort.runs import database
-from holdshort.runs.finding import indexing
 from holdshort.runs.finding.sources import Source
-from holdshort.runs.journal import last_entry
-from holdshort.runs.models import JournalEntry, Wording
 
 M = TypeVar("M", bound=Model)
 
 FEW = 1000
 _COMMON = 4000  # matches. With more, walking the table in order soon fills a page
 _FAR_BEHIND = 50_000  # entries
+_TRIGRAM = re.compile("[a-zA-Z0-9]{3}")  # a word with one is served by the plain index, in any locale
+_HEX = (
+    "encode(decode(replace({}, chr(92), repeat(chr(92), 2)), 'escape'), 'hex')"  # as its index has it
+)
+
+# The rows that the index names, and all that have moved since. What one of those said before it was masked must not
+# tip `many`, and so confirm a guess.
+_CANDIDATES = """
+    WITH late AS (
+        SELECT run FROM runs_entry WHERE id > (SELECT coalesce(max(last), 0) FROM runs_stretch) ORDER BY id LIMIT {far}
+    ), moved AS (
+        SELECT id FROM {source.table} WHERE {source.run} = ANY(ARRAY(SELECT run FROM late))
+    ), named AS (
+        SELECT key FROM runs_wording WHERE source = %s AND {saying} AND key NOT IN (TABLE moved) LIMIT {common}
+    )
+    SELECT count(*), CASE WHEN count(*) < {common} AND (SELECT count(*) FROM late) < {far} THEN
+        CAST(ARRAY(TABLE named UNION ALL TABLE moved) AS text)
+    END FROM named"""
 
 
 @dataclass(frozen=True)
@@ -29,22 +44,27 @@ class Found(Generic[M]):
 
 def matching(rows: QuerySet[M], source: Source, words: Sequence[str], condition: Q) -> Found[M]:
     """`rows.filter(condition)`, for a condition that holds only where each word is in one of the source's texts."""
-    rows = rows.filter(condition)
     if not words or database.is_sqlite():
-        return Found(rows)
-    reach = indexing.reach()  # first: what is indexed meanwhile is then found twice, and never missed
-    if last_entry() - reach > _FAR_BEHIND:
-        return Found(rows)
-    runs = list(JournalEntry.objects.filter(id__gt=reach).values_list("run", flat=True))
-    moved = Q(**{f"{source.run}__in": _listed(runs)})
-    late = rows.filter(moved).order_by().values_list("pk", flat=True)
-    indexed = Wording.objects.filter(*(Q(text__contains=Upper(Value(word))) for word in words), source=source.table)
-    # What a row said before it was masked must not tip `many`, and so confirm a guess.
-    current = indexed.exclude(key__in=source.model._default_manager.filter(moved).values("pk"))
-    found = [*late, *current.values_list("key", flat=True)[: _COMMON + 1]]
-    return Found(rows if len(found) > _COMMON else rows.filter(pk__in=_listed(found)), many=len(found) > FEW)
+        return Found(rows.filter(condition))
+    # Or the planner, which takes any word for a rare one, would read and sort all rows rather than walk an index.
+    rows = rows.filter(Case(When(condition, then=True), default=False))
+    tests, values = zip(*map(_saying, words), strict=True)
+    query = _CANDIDATES.format(source=source, saying=" AND ".join(tests), far=_FAR_BEHIND, common=_COMMON + 1)
+    with connection.cursor() as cursor:
+        cursor.execute(query, [source.table, *values])
+        named, keys = cursor.fetchone()
+    return Found(rows if keys is None else rows.filter(_Among(F("pk"), keys)), many=named > FEW)
 
 
-def _listed(keys: list[str]) -> RawSQL:
-    """As one parameter: the ORM would take longer over a thousand than the database does."""
-    return RawSQL("SELECT unnest(%s::text[])", [list(set(keys))])
+def _saying(word: str) -> tuple[str, str]:
+    if _TRIGRAM.search(word) or len(word.encode()) == 1:  # no index helps with one byte
+        return "text LIKE upper(%s)", f"%{connection.ops.prep_for_like_query(word)}%"
+    return f"{_HEX.format('text')} LIKE '%%' || {_HEX.format('upper(%s)')} || '%%'", word
+
+
+class _Among(Lookup):  # type: ignore[type-arg]
+    """An array's text. Hidden from the planner, which would weigh each key, it is sorted and read in order."""
+
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, Any]:
+        (column, _), (keys, values) = self.process_lhs(compiler, connection), self.process_rhs(compiler, connection)
+        return f"{column} = ANY(CAST((SELECT CAST({keys} AS text[])) AS text[]))", values
