@@ -24,7 +24,7 @@ _AUDIT_FILTERS = [
     *("actor=operator", "actor=nobody", "actor=worker:none", "kind=failed", "kind=rewound"),
     *("action=refund", "action=nothing", "verdict=approve", "verdict=skip", "run=finished", "run=long"),
     *("since=1+hour+ago", "until=80+days+ago", "since=60+days+ago&until=59+days+ago", "since=2099-01-01"),
-    *(f"q={query}" for query in SEARCHES.values()),
+    *(f"q={query}" for query in (*SEARCHES.values(), "zq")),
     f"q={ORDER}&actor=operator&action=refund&verdict=approve&since=100+days+ago",
 ]
 _POLICY = {"about": "action", "effect": "hold", "match.action": "refund"}
@@ -54,7 +54,7 @@ def addresses(gate: str, settled: str) -> list[str]:
         *(f"/gates/{gate}/", f"/gates/{settled}/", f"/gates/{gate}/whole/", f"/selected/gates/?id={gate}"),
         *("/runs/?status=waiting", "/runs/?status=paused", "/runs/?workflow=claim", "/runs/?parent=long", "/start/"),
         *searched("/search/?", "/runs/?", "/gates/?", "/gates/?tab=settled&"),
-        *("/search/?q=harbour", "/search/?q=kettle", "/search/?q=zq"),
+        *("/search/?q=harbour", "/search/?q=kettle", "/search/?q=zq", "/search/?q=12", "/search/?q=東京"),
         *(f"/audit/?{scope}{each}" for each in _AUDIT_FILTERS for scope in ("", "all=1&")),
         *("/runs/finished/", "/runs/finished/?step=11", "/runs/finished/whole/", "/runs/finished/memory/"),
         *("/runs/failed/retry/", "/runs/finished/rollback/?step=1"),
@@ -104,6 +104,8 @@ def measure(deployment: Deployment) -> Iterator[Figure]:
     cluster.worker(4)
     yield from first_openings(browser)
     yield from every_page(browser, *(Gate.objects.get(run=run).id for run in ("parked", "finished")))
+    unserved = [_timed(browser, "/search/?q=z") for _ in range(LOOKS)]
+    yield Figure("p95 of a search for one letter, which no index serves", quantiles(unserved, n=20)[-1], "ms")
 
 
 def first_openings(browser: httpx.Client) -> Iterator[Figure]:

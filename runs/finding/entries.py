@@ -3,13 +3,12 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from django.db.models import Q, QuerySet, Value
+from django.db.models import BooleanField, Q, QuerySet
 from django.db.models.expressions import RawSQL
-from django.db.models.functions import Upper
 
 from holdshort.runs import database
 from holdshort.runs.finding import indexing
-from holdshort.runs.finding.sources import in_json
+from holdshort.runs.finding.sources import containing, in_json
 from holdshort.runs.models import JournalEntry, Stretch
 
 # Stretches are tried in rings, each only if those before it did not fill the page. So a common word is found in the
@@ -21,7 +20,8 @@ _LAST_ID = 2**63 - 1
 def saying(text: Literal["everything", "people", "facts"], *phrases: str) -> Q:
     """The stretches where such a payload may have all these in its JSON strings, in any case."""
     words = [word for phrase in phrases for word in in_json(phrase).replace('"', " ").split(" ") if word]
-    wanted = Q(*(Q(**{f"{text}__contains": Upper(Value(word))}) for word in words)) or Q(**{f"{text}__gt": ""})
+    tests = (containing(text, word) for word in words)
+    wanted = Q(*(RawSQL(test, [value], BooleanField()) for test, value in tests)) or Q(**{f"{text}__gt": ""})
     return wanted | Q(**{f"{text}__isnull": True})
 
 

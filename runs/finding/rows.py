@@ -1,6 +1,5 @@
 """Searching a table of runs or gates."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -9,29 +8,28 @@ from django.db import connection
 from django.db.models import Case, F, Lookup, Model, Q, QuerySet, When
 
 from holdshort.runs import database
-from holdshort.runs.finding.sources import Source
+from holdshort.runs.finding.sources import Source, containing
 
 M = TypeVar("M", bound=Model)
 
 FEW = 1000
 _COMMON = 4000  # matches. With more, walking the table in order soon fills a page
 _FAR_BEHIND = 50_000  # entries
-_TRIGRAM = re.compile("[a-zA-Z0-9]{3}")  # a word with one is served by the plain index, in any locale
-_HEX = (
-    "encode(decode(replace({}, chr(92), repeat(chr(92), 2)), 'escape'), 'hex')"  # as its index has it
-)
 
 # The rows that the index names, and all that have moved since. What one of those said before it was masked must not
 # tip `many`, and so confirm a guess.
 _CANDIDATES = """
     WITH late AS (
         SELECT run FROM runs_entry WHERE id > (SELECT coalesce(max(last), 0) FROM runs_stretch) ORDER BY id LIMIT {far}
+    ), usable AS (
+        SELECT count(*) < {far} FROM late
     ), moved AS (
-        SELECT id FROM {source.table} WHERE {source.run} = ANY(ARRAY(SELECT run FROM late))
+        SELECT id FROM {source.table} WHERE {source.run} = ANY(ARRAY(TABLE late))
     ), named AS (
-        SELECT key FROM runs_wording WHERE source = %s AND {saying} AND key NOT IN (TABLE moved) LIMIT {common}
+        SELECT key FROM runs_wording
+        WHERE (TABLE usable) AND source = %s AND {saying} AND key NOT IN (TABLE moved) LIMIT {common}
     )
-    SELECT count(*), CASE WHEN count(*) < {common} AND (SELECT count(*) FROM late) < {far} THEN
+    SELECT count(*), CASE WHEN (TABLE usable) AND count(*) < {common} THEN
         CAST(ARRAY(TABLE named UNION ALL TABLE moved) AS text)
     END FROM named"""
 
@@ -48,7 +46,7 @@ def matching(rows: QuerySet[M], source: Source, words: Sequence[str], condition:
         return Found(rows.filter(condition))
     # Or the planner, which takes any word for a rare one, would read and sort all rows rather than walk an index.
     rows = rows.filter(Case(When(condition, then=True), default=False))
-    tests, values = zip(*map(_saying, words), strict=True)
+    tests, values = zip(*(containing("text", word) for word in words), strict=True)
     query = _CANDIDATES.format(source=source, saying=" AND ".join(tests), far=_FAR_BEHIND, common=_COMMON + 1)
     with connection.cursor() as cursor:
         cursor.execute(query, [source.table, *values])
@@ -56,13 +54,7 @@ def matching(rows: QuerySet[M], source: Source, words: Sequence[str], condition:
     return Found(rows if keys is None else rows.filter(_Among(F("pk"), keys)), many=named > FEW)
 
 
-def _saying(word: str) -> tuple[str, str]:
-    if _TRIGRAM.search(word) or len(word.encode()) == 1:  # no index helps with one byte
-        return "text LIKE upper(%s)", f"%{connection.ops.prep_for_like_query(word)}%"
-    return f"{_HEX.format('text')} LIKE '%%' || {_HEX.format('upper(%s)')} || '%%'", word
-
-
-class _Among(Lookup):  # type: ignore[type-arg]
+class _Among(Lookup):
     """An array's text. Hidden from the planner, which would weigh each key, it is sorted and read in order."""
 
     def as_sql(self, compiler: Any, connection: Any) -> tuple[str, Any]:

@@ -1,8 +1,10 @@
-"""A trigram index over the wordings in hexadecimal, where a word of two letters has trigrams too."""
+"""Trigram indexes over the same texts in hexadecimal, where a word of two letters has trigrams too."""
 
 from django.apps.registry import Apps
 from django.db import migrations
 from django.db.backends.base.schema import BaseDatabaseSchemaEditor
+
+INDEXED = {"runs_stretch": ("everything", "people", "facts"), "runs_wording": ("text",)}
 
 
 def index(apps: Apps, editor: BaseDatabaseSchemaEditor) -> None:
@@ -10,12 +12,15 @@ def index(apps: Apps, editor: BaseDatabaseSchemaEditor) -> None:
         return
     with editor.connection.cursor() as cursor:
         cursor.execute("SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'pg_trgm'")
-        for (schema,) in cursor.fetchall():
-            cursor.execute(
-                "CREATE INDEX runs_wording_hex_trigrams ON runs_wording USING gin ("
-                f"encode(decode(replace(text, chr(92), repeat(chr(92), 2)), 'escape'), 'hex') {schema}.gin_trgm_ops"
-                ") WITH (gin_pending_list_limit = 512)"
-            )
+        if not (schema := cursor.fetchone()):
+            return
+        for table, columns in INDEXED.items():
+            for column in columns:
+                cursor.execute(
+                    f"CREATE INDEX {table}_{column}_hex_trigrams ON {table} USING gin (encode(decode("
+                    f"replace({column}, chr(92), repeat(chr(92), 2)), 'escape'), 'hex') {schema[0]}.gin_trgm_ops) "
+                    "WITH (gin_pending_list_limit = 512)"
+                )
 
 
 class Migration(migrations.Migration):

@@ -20,7 +20,7 @@ from holdshort.approvals.searching import SOURCES
 from holdshort.runs import database, journal, listing
 from holdshort.runs import payloads as p
 from holdshort.runs.clock import clock
-from holdshort.runs.finding import entries, facts, indexing, rows
+from holdshort.runs.finding import entries, facts, indexing, rows, sources
 from holdshort.runs.journal import last_entry
 from holdshort.runs.models import JournalEntry, Run, Stretch, Wording
 from holdshort.runs.operations import starting
@@ -209,6 +209,37 @@ def test_a_search_reads_only_the_stretches_that_the_index_leaves(holdshort, inde
     Stretch.objects.update(everything="HAY", facts="HAY")
     Wording.objects.update(text="HAY")
     assert search("needle") == everywhere()
+
+
+def test_a_short_word_is_found_inside_a_longer_one(holdshort, index, search):
+    holdshort.start_with(publish, {"text": "在東京都 xZqx né\\z 5%%"}, id="a")
+    holdshort.start_with(publish, {"text": "x"}, id="b")
+    index()
+    for word in ("東京", "京", "zQ", "É", "%%", "z"):
+        assert search(word) == everywhere("a"), word
+    assert search("qz") == search("京東") == everywhere()
+
+
+@pytest.mark.parametrize("word", ["needle", "zq", "東"])
+def test_a_word_of_any_length_has_an_index(holdshort, word):
+    columns = [("runs_wording", "text"), *(("runs_stretch", name) for name in ("everything", "people", "facts"))]
+    with database.atomic(), connection.cursor() as cursor:
+        cursor.execute("SET LOCAL enable_seqscan = off")
+        for table, column in columns:
+            test, value = sources.containing(column, word)
+            cursor.execute(f"EXPLAIN SELECT * FROM {table} WHERE {test}", [value])
+            assert f"{table}_{column}_{'' if word == 'needle' else 'hex_'}trigrams" in str(cursor.fetchall())
+
+
+def test_an_index_that_is_far_behind_is_not_asked(holdshort, index, search, monkeypatch):
+    monkeypatch.setattr(rows, "_FAR_BEHIND", 6)
+    monkeypatch.setattr(rows, "FEW", 0)
+    holdshort.start_with(publish, {"text": "needle"}, id="a")
+    index()
+    for id in "bcd":
+        holdshort.start_with(publish, {"text": "needle"}, id=id)
+    assert search("needle") == everywhere(*"abcd")
+    assert not listing.search(Run.objects.all(), "needle").many
 
 
 @pytest.mark.parametrize("limit", ["most_bytes", "most_kept"])
