@@ -1,5 +1,6 @@
 """How a process ends: the first Ctrl-C or SIGTERM asks it to, and a second stops it waiting."""
 
+import itertools
 import logging
 import os
 import signal
@@ -11,6 +12,7 @@ from typing import NoReturn
 class Signals:
     def __init__(self) -> None:
         self.asked, self.impatient = threading.Event(), threading.Event()
+        self._count = itertools.count()  # the next signal may come before `asked` is set, or within the handler
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._heard)
 
@@ -20,8 +22,8 @@ class Signals:
             pass
 
     def _heard(self, number: int, frame: object) -> None:
-        # Not here: the main thread may be inside the very event's lock.
-        threading.Thread(target=(self.impatient if self.asked.is_set() else self.asked).set).start()
+        event = self.impatient if next(self._count) or self.asked.is_set() else self.asked
+        threading.Thread(target=event.set).start()  # not here: the main thread may be inside the very event's lock
 
 
 def leave(code: int = 0) -> NoReturn:

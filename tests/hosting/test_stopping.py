@@ -1,0 +1,31 @@
+import signal
+import threading
+
+import pytest
+
+from holdshort.hosting.stopping import Signals
+
+STOPS = (signal.SIGINT, signal.SIGTERM)
+
+
+@pytest.fixture
+def signals():
+    before = {number: signal.getsignal(number) for number in STOPS}
+    yield Signals()
+    for number, handler in before.items():
+        signal.signal(number, handler)
+
+
+@pytest.mark.parametrize(("sent", "impatient"), [(STOPS[:1], False), (STOPS, True), (STOPS * 2, True)])
+def test_signals_are_counted_though_no_other_thread_ran_between_them(signals, monkeypatch, sent, impatient):
+    late = []
+    with monkeypatch.context() as busy:
+        busy.setattr(threading.Thread, "start", lambda thread: late.append(thread))
+        for number in sent:
+            signal.raise_signal(number)
+    for thread in late:
+        thread.start()
+        thread.join()
+
+    assert signals.asked.is_set()
+    assert signals.impatient.is_set() == impatient
