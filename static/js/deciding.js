@@ -20,7 +20,15 @@ function follow() {
   form.hidden = settled && !verdict && !form.elements.reason.value && !form.contains(document.activeElement);
 }
 
+// A browser takes a field behind the button that stays in view for visible. Scrolling waits for the end of a click, lest it select text.
+function uncover({ target }) {
+  if (!target.matches("textarea, select, input:not([type=radio], [type=checkbox])")) return;
+  const [field, send] = [target, form.querySelector(".send")].map((each) => each?.getBoundingClientRect());
+  if (send?.height && field.bottom > send.top && field.height < innerHeight / 2) target.scrollIntoView({ block: "nearest" });
+}
+
 if (form) {
+  for (const name of ["click", "keyup"]) form.addEventListener(name, uncover);
   for (const name of ["change", "live:updated", "htmx:afterSwap"]) document.addEventListener(name, follow);
   form.addEventListener("key:chosen", ({ target }) => {
     const field = target.value === "edit" && form.querySelector("#edit :is(input:not([type=hidden]), select, textarea)");

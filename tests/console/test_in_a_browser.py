@@ -219,6 +219,20 @@ def test_an_update_takes_no_draft_focus_or_selection_and_moves_no_row(page, api)
     expect(reason).to_be_focused()
 
 
+def test_the_button_that_stays_in_view_never_covers_the_field_with_focus(page, api):
+    visit(page, f"/gates/{refund(api, 'A7', memory=STALE_RULE)[1]['id']}/")
+    page.get_by_role("radio", name="Edit and approve").check()
+    reason, send = page.get_by_label("Reason"), page.locator(".send")
+    box = reason.bounding_box()
+    page.set_viewport_size({"width": 1280, "height": round(box["y"] + box["height"] + 10)})
+    page.evaluate("scrollTo(0, 0)")
+    page.mouse.click(box["x"] + 20, box["y"] + 5)
+
+    expect(reason).to_be_focused()
+    box = reason.bounding_box()
+    assert box["y"] + box["height"] <= send.bounding_box()["y"]
+
+
 def test_a_list_is_edited_and_decided_on_a_phone(page, api):
     page.set_viewport_size({"width": 360, "height": 700})
     run = api.start("shipping")
@@ -263,7 +277,8 @@ def test_hostile_text_stays_text_and_every_page_is_accessible_in_light_and_dark(
     assert {resolve(path.partition("?")[0]).func for path in (*quoting, *others, *downloads)} == ours
 
     def audit(path):
-        for scheme, options in (("light", {}), ("dark", {"runOnly": ["color-contrast"]})):  # only colours differ
+        by_colour = {"runOnly": ["color-contrast", "link-in-text-block"]}  # nothing else differs in the dark
+        for scheme, options in (("light", {}), ("dark", by_colour)):
             page.emulate_media(color_scheme=scheme)
             found = axe.run(page, options={"resultTypes": ["violations"], **options}).response["violations"]
             serious = [each for each in found if each["impact"] in ("serious", "critical")]
