@@ -18,6 +18,7 @@ class Tip:
     url: str
     how: str  # on the pages where it is done
     pages: tuple[str, ...]  # how their paths begin
+    ends_on: tuple[str, ...] = ()  # pages that only say so once it is done
     is_done: Callable[[], bool] = bool
 
 
@@ -48,10 +49,10 @@ def guide(request: Request) -> dict[str, Any]:
         return {}
     if request.path in ("/", "/gates/"):
         return {"tips": [(tip, tip.is_done()) for tip in tips]}
-    here = next((tip for tip in tips if request.path.startswith(tip.pages)), None)
+    here = next((tip for tip in tips if request.path.startswith(tip.pages + tip.ends_on)), None)
     if here and here.is_done():
         return {"following": next((tip for tip in tips if not tip.is_done()), None)}
-    return {"tip": here}
+    return {"tip": here} if here and request.path.startswith(here.pages) else {}
 
 
 def watches_first_run(request: Request) -> bool:

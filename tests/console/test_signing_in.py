@@ -77,6 +77,21 @@ def test_the_welcome_link_works_once_and_only_where_it_was_made(holdshort, monke
     assert "New here?" not in words(newcomer.post("/welcome/dismiss/", follow=True))
 
 
+def test_the_page_where_a_tip_ends_says_only_that_it_is_done(holdshort, monkeypatch):
+    done = threading.Event()
+    about = {"story": "", "url": "/runs/", "pages": ("/runs/",)}
+    first = welcome.Tip(title="Look", how="Open a run.", ends_on=("/audit/",), is_done=done.is_set, **about)
+    monkeypatch.setattr(welcome, "offered", threading.Event())
+    monkeypatch.setattr(welcome, "tips", [first, welcome.Tip(title="Look again", how="", **about)])
+    holdshort.add_user("demo")
+    newcomer = stranger()
+    newcomer.get(welcome.link("demo"))
+
+    assert 'id="tip"' not in newcomer.get("/audit/").text
+    done.set()
+    assert 'That is done.</b> Next: <a href="/runs/">Look again' in newcomer.get("/audit/").text
+
+
 def test_faults_get_a_page_that_names_them(holdshort, visitor, monkeypatch):
     ada = visitor()
     for path, status, said in [

@@ -16,7 +16,8 @@ def tips(first_gate: str) -> list[Tip]:
             story="An agent wants to pay 480.00, misled by a stale rule.",
             url=f"/gates/{first_gate}/",
             how="The rule in its memory is a promotion that has ended. Choose “Edit and approve”, and make it 120.",
-            pages=(f"/gates/{first_gate}/", "/runs/refund-A7/"),
+            pages=(f"/gates/{first_gate}/",),
+            ends_on=("/runs/refund-A7/",),
             is_done=Gate.objects.filter(id=first_gate, settled_at__isnull=False).exists,
         ),
         Tip(
