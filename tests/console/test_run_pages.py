@@ -1,11 +1,12 @@
 from decimal import Decimal
+from unittest.mock import Mock
 
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from holdshort.console.pages import overview
-from holdshort.runs import journal_sql
+from holdshort.runs import database, journal_sql
 from holdshort.runs.models import Run
 from tests.console import flows
 from tests.console.visiting import words
@@ -125,8 +126,10 @@ def test_a_maintenance_window_is_scheduled_announced_and_deleted(holdshort, visi
 
 
 @pytest.mark.only("sqlite", "postgres")
-def test_no_page_asks_more_queries_as_data_grows(holdshort, visitor, world):
+def test_no_page_asks_more_queries_as_data_grows(holdshort, visitor, world, monkeypatch):
     ada = visitor()
+    prepared = Mock(wraps=database.execute)  # these pass Django's cursor by
+    monkeypatch.setattr(database, "execute", prepared)
 
     def queries(size):
         for _ in range(size):
@@ -138,11 +141,12 @@ def test_no_page_asks_more_queries_as_data_grows(holdshort, visitor, world):
             [*pages, f"/runs/{fan.id}/memory/", "/audit/?all=1", "/workers/", "/search/?q=A7"]
         ):
             overview._trends.cache_clear()
+            prepared.reset_mock()
             with CaptureQueriesContext(connection) as asked:
                 ada.read(page)
-            counted[place] = len(asked)
+            counted[place] = (len(asked), prepared.call_count)
         return counted
 
     few = queries(1)
-    assert all(few.values())
+    assert all(all(counts) for counts in few.values())
     assert queries(6) == few
