@@ -3,16 +3,21 @@
 import pkgutil
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 import click
 
 import benchmarks
+from benchmarks.figures import Figure, show
 from benchmarks.systems import NAMES, peers
 from benchmarks.workloads import WORKLOADS
 from tests.support.programs import MissingProgram
 
 PARTS = ("__main__", "comparison", "crowd", "figures", "systems", "workloads")
 OTHERS = [module.name for module in pkgutil.iter_modules(benchmarks.__path__) if module.name not in PARTS]
+STAT = Path("/proc/stat")
 
 
 def _systems(context: click.Context, option: click.Parameter, text: str) -> list[str]:
@@ -20,6 +25,19 @@ def _systems(context: click.Context, option: click.Parameter, text: str) -> list
     if not asked or any(key not in NAMES for key in asked):
         raise click.BadParameter(f"{text!r} is not a list of these: {', '.join(NAMES)}.")
     return [key for key in NAMES if key in asked]
+
+
+@contextmanager
+def _noting_stolen_time(name: str) -> Iterator[None]:
+    """A virtual machine that seems idle may share its cores. Linux counts the time that it waited for them."""
+
+    def ticks() -> list[int]:  # user, nice, system, idle, iowait, irq, softirq, steal
+        return [int(each) for each in STAT.read_text().split()[1:9]] if STAT.exists() else []
+
+    before = ticks()
+    yield
+    if spent := [now - then for now, then in zip(ticks(), before, strict=True)]:
+        show(name, [Figure("CPU time that this machine's host withheld meanwhile", 100 * spent[-1] / sum(spent), "%")])
 
 
 @click.command()
@@ -40,8 +58,9 @@ def main(names: tuple[str, ...], systems: list[str]) -> None:
     missed = []
     for name in chosen:
         module = ["benchmarks.comparison", name, *systems] if name in WORKLOADS else [f"benchmarks.{name}"]
-        if subprocess.call([sys.executable, "-m", *module]):
-            missed.append(name)
+        with _noting_stolen_time(name):
+            if subprocess.call([sys.executable, "-m", *module]):
+                missed.append(name)
     if missed:
         sys.exit(f"Failed, or missed a target: {', '.join(missed)}.")
 
