@@ -44,12 +44,15 @@ def start(
     id: str | None = None,
     memory: Mapping[str, Json] | None = None,
     origins: Origins | None = None,
+    start_at: datetime | None = None,
 ) -> tuple[Run, bool]:
     """Starts a run, or finds the one with this id and input. Returns the run, and whether it is new."""
     permissions.require(user, Permission.START)
     permissions.require_may_start(user, catalogue.workflow(workflow).options.get("team", ""))
     try:
-        run, new = run_start.start(workflow, input, actor=user.name, id=id, memory=memory, origins=origins)
+        run, new = run_start.start(
+            workflow, input, actor=user.name, id=id, memory=memory, origins=origins, start_at=start_at
+        )
     except Conflict as conflict:
         if conflict.state == "pruned" or permissions.runs(user).filter(id=id).exists():
             raise

@@ -75,6 +75,7 @@ class WaitsOn(StrEnum):
     BUDGET = "budget"  # the gate that another run of its tree has opened about a budget
     TURN = "turn"  # a child that `map` has not released yet
     AGENT = "agent"  # an outside agent that has yet to report its result
+    START = "start"  # the time at which the run was asked to start
 
 
 class GateKind(StrEnum):

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from holdshort.approvals import run_operations, run_queries
 from holdshort.console.api import schemas
-from holdshort.console.api.router import Limit, Paginated, ReasonRequest, Request, RequestBody, Router, listed
+from holdshort.console.api.router import Limit, Paginated, ReasonRequest, Request, RequestBody, Router, listed, moment
 from holdshort.runs import enums
 from holdshort.runs.enums import MemoryKind
 from holdshort.runs.queries import memory as memory_queries
@@ -26,6 +26,7 @@ class StartRequest(RequestBody):
     input: dict[str, Json] = {}
     id: str | None = None
     memory: dict[str, Json] | None = None
+    start_at: str | None = None
 
 
 class Workflow(BaseModel):
@@ -58,8 +59,14 @@ def list_workflows(request: Request, cursor: str | None = None, limit: Limit = 1
 
 @router.post("/runs", response={200: schemas.Run, 201: schemas.Run})
 def start_run(request: Request, body: StartRequest) -> Status[schemas.Run]:
-    """Starts a run, with 201. The same `id` and input return the existing run with 200; other input gives 409."""
-    run, new = run_operations.start(request.auth, body.workflow, body.input, id=body.id, memory=body.memory)
+    """Starts a run, with 201. The same `id` and input return the existing run with 200; other input gives 409.
+
+    With `start_at`, the run waits until then.
+    """
+    start_at = None if body.start_at is None else moment(body.start_at, "start_at")
+    run, new = run_operations.start(
+        request.auth, body.workflow, body.input, id=body.id, memory=body.memory, start_at=start_at
+    )
     return Status(201 if new else 200, schemas.Run.of(*run_queries.details(request.auth, [run])))
 
 

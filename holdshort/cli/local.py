@@ -17,6 +17,7 @@ from holdshort.runs.operations import catalogue, continuation, start
 from holdshort.runs.operations.rewind import Rewind, rewind_locked
 from holdshort.runs.sdk.definitions import register
 from holdshort.runs.values import Json
+from holdshort.runs.values.moments import parse_moment
 from holdshort.runs.workers.rescuer import start_sweeping
 from holdshort.runtime import loader, logs
 from holdshort.runtime.config import Config, SetupError
@@ -46,8 +47,9 @@ class Local(ExitStack):
             if not apps:  # with apps, this process executes the run, so no worker is woken
                 self.callback(broker.Sender(self._config.redis_url).start().drain)
 
-    def start(self, workflow: str, input: Json, id: str | None, memory: Json) -> str:
-        return start.start(workflow, input, actor=SYSTEM, id=id, memory=memory)[0].id
+    def start(self, workflow: str, input: Json, id: str | None, memory: Json, start_at: str | None) -> str:
+        at = None if start_at is None else parse_moment(start_at, now=clock.now(), field="start_at")
+        return start.start(workflow, input, actor=SYSTEM, id=id, memory=memory, start_at=at)[0].id
 
     def retry(self, id: str, reason: str) -> None:
         with transition(id) as tx:

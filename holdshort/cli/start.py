@@ -29,6 +29,7 @@ class Arguments:
     input: Json
     memory: Json
     id: str | None
+    start_at: str | None
     wait: bool
     as_json: bool
 
@@ -43,6 +44,7 @@ class Arguments:
 @click.option("--input", "typed_input", metavar=options.JSON, help="The workflow's arguments, by name.")
 @click.option("--memory", "typed_memory", metavar=options.JSON, help="Facts that the run starts with, by key.")
 @click.option("--id", help="The run's id. The same id never starts a second run.")
+@click.option("--start-at", metavar="WHEN", help=f"The run waits until then, {options.WHEN}.")
 @click.option("--wait", is_flag=True, help="Stay until the run has ended, through gates and other waits.")
 @options.as_json
 def run(
@@ -51,6 +53,7 @@ def run(
     typed_input: str | None,
     typed_memory: str | None,
     id: str | None,
+    start_at: str | None,
     wait: bool,
     as_json: bool,
 ) -> None:
@@ -70,7 +73,7 @@ def run(
       130  interrupted
     """
     input, memory = options.json_object(typed_input, "--input"), options.json_object(typed_memory, "--memory")
-    args = Arguments(workflow, apps, input, memory, id, wait, as_json)
+    args = Arguments(workflow, apps, input, memory, id, start_at, wait, as_json)
     if apps:
         _run_here(args)
     elif connection.has_token():
@@ -132,7 +135,7 @@ def _run_elsewhere(args: Arguments, client: "Client", run: "Record", seen: int) 
 def _begin(
     args: Arguments,
     client: "Client",
-    start: Callable[[str, Json, str | None, Json], str],
+    start: Callable[[str, Json, str | None, Json, str | None], str],
     retry: Callable[[str, str], object],
 ) -> "tuple[Record, int]":
     """Starts or resumes the run. Returns it, and the seq of the last entry from before this command."""
@@ -140,7 +143,7 @@ def _begin(
     with suppress(NotFound):
         existing = client.run(args.id) if args.id else None
     if existing is None or args.input is not None or args.memory is not None:
-        id = start(args.workflow, args.input or {}, args.id, args.memory)
+        id = start(args.workflow, args.input or {}, args.id, args.memory, args.start_at)
     elif existing.workflow != args.workflow:
         raise Conflict(f"Run {args.id} exists already, with the workflow {existing.workflow}. Choose another id.")
     else:

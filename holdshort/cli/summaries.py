@@ -29,6 +29,7 @@ def status_detail(run: Fields) -> str:
             "turn": "for its turn",
             "agent": "for its agent to report the result",
             "rate_limit": "out a rate limit",
+            "start": "to start,",
             "backoff": "to try again",
         }
         return f"{causes.get(wait['kind'], 'in a sleep')} {_until(wait)}".rstrip()

@@ -17,10 +17,19 @@ class RunCalls(Connection):
         return self._list("/workflows", limit)
 
     def start(
-        self, workflow: str, input: Values | None = None, id: str | None = None, memory: Values | None = None
+        self,
+        workflow: str,
+        input: Values | None = None,
+        id: str | None = None,
+        memory: Values | None = None,
+        start_at: Moment | None = None,
     ) -> Record:
-        """Starts a run. `input` holds the workflow's arguments by name. With an `id`, it is safe to call twice."""
-        return self.request("POST", "/runs", given(workflow=workflow, input=input, id=id, memory=memory))
+        """Starts a run. `input` holds the workflow's arguments by name. With an `id`, it is safe to call twice.
+
+        With `start_at`, the run waits until then.
+        """
+        asked = given(workflow=workflow, input=input, id=id, memory=memory, start_at=start_at)
+        return self.request("POST", "/runs", asked)
 
     def run(self, id: str) -> Record:
         return self.request("GET", path("runs", id))

@@ -3,7 +3,8 @@
 import re
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
 
 from holdshort.runs.apps import runs_app
 from holdshort.runs.db import backend, statements
@@ -15,7 +16,7 @@ from holdshort.runs.models import JournalEntry, Pruned, Run
 from holdshort.runs.operations import catalogue
 from holdshort.runs.schemas.validation import fit
 from holdshort.runs.state import payloads
-from holdshort.runs.state.entries import chain, write
+from holdshort.runs.state.entries import chain, stamp, write
 from holdshort.runs.state.lifecycle import Lifecycle
 from holdshort.runs.state.memory import check_key
 from holdshort.runs.values import Json, Unstorable, brief, dumps, encode, plain, printable, same
@@ -32,6 +33,7 @@ def start(
     id: str | None = None,
     memory: Mapping[str, Json] | None = None,
     origins: Origins | None = None,
+    start_at: datetime | None = None,
 ) -> tuple[Run, bool]:
     """Starts a run from plain input, and returns it and whether it is new. The same id and input give the same run.
 
@@ -39,7 +41,7 @@ def start(
     """
     started = first_entry(workflow, input, memory or {})
     started.over_defaults, started.origins = origins is not None, dict(origins or {})
-    return start_as(started, actor=actor, id=id)
+    return start_as(started, actor=actor, id=id, start_at=start_at)
 
 
 def first_entry(workflow: str, input: Mapping[str, Json], memory: Mapping[str, Json]) -> payloads.Started:
@@ -49,7 +51,15 @@ def first_entry(workflow: str, input: Mapping[str, Json], memory: Mapping[str, J
     return payloads.Started(workflow=workflow, input=storable(fitted, "input"), memory=facts(memory), team=team)
 
 
-def start_as(started: payloads.Started, *, actor: str, id: str | None) -> tuple[Run, bool]:
+def start_as(
+    started: payloads.Started, *, actor: str, id: str | None, start_at: datetime | None = None
+) -> tuple[Run, bool]:
+    """Starts a run from its first entry. It waits until `start_at`, unless that is past.
+
+    If the id has its run already, that keeps its own time: a request for "in 2h" must be safe to send twice.
+    """
+    if start_at is not None:
+        started = replace(started, start_at=_if_future(start_at))
     if id is not None and (not _ID.fullmatch(id) or id == SYSTEM):
         raise Invalid(
             f"must be a letter or digit, then up to 199 more or _ . : @ = + ~ -, and not {SYSTEM!r}.",
@@ -106,6 +116,14 @@ def facts(memory: Mapping[str, Json]) -> list[payloads.Write]:
     for key in memory:
         check_key(key, field="memory")
     return [payloads.Write(key=key, value=storable(value, f"memory.{key}")) for key, value in memory.items()]
+
+
+def _if_future(start_at: datetime) -> str | None:
+    if not isinstance(start_at, datetime) or start_at.utcoffset() is None:
+        raise Invalid("must be a datetime with a time zone, such as 2030-01-31T09:00:00Z.", field="start_at")
+    if start_at.year > 9000:
+        raise Invalid("is too far in the future.", field="start_at")
+    return stamp(start_at.astimezone(UTC)) if start_at > clock.now() else None
 
 
 def _require_same(run: Run, asked: payloads.Started) -> None:

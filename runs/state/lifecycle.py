@@ -106,6 +106,8 @@ class Lifecycle:
         match body:
             case payloads.StepCompleted() | payloads.AttemptFailed(free=False) | payloads.Undone():
                 return {"rescues": 0} if self.rescues else {}
+            case payloads.Started() if body.start_at:
+                return {"wait": Wait(kind=WaitsOn.START, step=None, name="", gate=None, until=body.start_at)}
             case payloads.Started():
                 turn = Wait(kind=WaitsOn.TURN, step=None, name="", gate=None, until=None)
                 return {"wait": turn if body.held_back else None, "outside": bool(body.outside)}
@@ -138,8 +140,10 @@ class Lifecycle:
                 )
             case payloads.UndoRequested() | payloads.UndoEnded():
                 return {"undoing": isinstance(body, payloads.UndoRequested)}
+            case _ if self.wait and _ends(self.wait, body):
+                return {"wait": None, "urgent": self.wait["kind"] != WaitsOn.START}
             case _:
-                return {"wait": None, "urgent": True} if self.wait and _ends(self.wait, body) else {}
+                return {}
 
 
 _RELEASED: dict[str, Any] = {"worker": "", "claim": ""}

@@ -154,6 +154,7 @@ class Started(Body, kind=Kind.STARTED):
     outside: str = ""  # the fingerprint of the request, if an outside agent made it
     previous: Previous | None = None
     team: str = ""  # the group for which alone the run exists. All runs of a family have the same
+    start_at: str | None = None  # the run waits until then
 
 
 class InputChecked(Body, kind=Kind.INPUT_CHECKED):

@@ -155,3 +155,9 @@ def test_no_server_a_bad_token_and_a_lacking_role_are_each_named(cli):
     assert "does not accept this token" in cli.refused("runs", "list", env={"HOLDSHORT_TOKEN": "hs_wrong"})
     assert "There is no token" in cli.refused("gates", "approve", "x", env={"HOLDSHORT_TOKEN": None})
     assert "has the role viewer" in cli.refused("run", "listen", by="vera")
+
+
+def test_a_run_is_started_for_later(cli):
+    started = cli("run", "listen", "--start-at", "2099-01-31 09:00")
+    assert "is waiting to start, until 2099-01-3" in started.stderr
+    assert "start_at: 'soon' is not a date" in cli.refused("run", "listen", "--start-at", "soon")

@@ -155,3 +155,25 @@ def test_only_the_document_is_open_to_all(ada):
     assert (refused.status_code, refused["WWW-Authenticate"], refused.json()["status"]) == (401, "Bearer", 401)
     assert "/api/v1/gates/{id}/decision" in nobody.get("/api/v1/openapi.json").json()["paths"]
     assert ada.get("/run").json()["status"] == ada.get("/").json()["status"] == 404
+
+
+def test_a_run_waits_for_its_start_also_across_a_pause_and_an_event(ada, holdshort):
+    waiting = start(ada, start_at="in 2h").json()
+    assert (waiting["status"], waiting["waiting_on"]["kind"]) == ("waiting", "start")
+    assert start(ada, start_at="in 3h").json()["waiting_on"] == waiting["waiting_on"]
+    for change in ("pause", "resume"):
+        assert ada.post(f"/runs/r/{change}", reason="a look").status_code == 200
+    assert ada.post("/runs/r/events/go").status_code == 202
+    holdshort.advance("119m")
+    assert (holdshort.run("r").waiting_on, holdshort.run("r").steps) == ("start", [])
+    holdshort.advance("2m")
+    assert holdshort.run("r").waiting_on == "gate"
+
+
+@pytest.mark.once
+def test_a_start_in_the_past_is_now_and_an_unreadable_one_is_refused(ada, holdshort):
+    assert start(ada, start_at="yesterday").status_code == 201
+    assert holdshort.run("r").waiting_on == "gate"
+    for text, cause in (("03/04/2036", "could mean"), ("soon", "not a date"), ("9999-01-01", "too far")):
+        refused = start(ada, id="other", start_at=text)
+        assert (refused.status_code, cause in refused.json()["detail"]) == (422, True)
