@@ -6,6 +6,7 @@ from django.views.generic import RedirectView
 from holdshort.console.views import (
     alert_rules,
     alerts,
+    attachments,
     audit,
     batch,
     channels,
@@ -57,6 +58,8 @@ urlpatterns = [
     path("runs/<id>/rollback/", rewind.show, {"retry": False}, name="rollback"),
     path("runs/<id>/rollback/plan/", rewind.plan, {"retry": False}, name="rollback-plan"),
     path("runs/<id>/rollback/confirm/", rewind.carry_out, {"retry": False}, name="rollback-confirm"),
+    path("attachments/<id>/", attachments.download, name="attachment"),
+    path("attachments/<id>/preview/", attachments.preview, name="attachment-preview"),
     # Users choose the ids of runs and gates, so a fixed path such as runs/new/ could clash with one.
     path("start/", runs.new, name="start"),
     path("start/preview/", runs.preview, name="start-preview"),

@@ -7,7 +7,7 @@ COPY . /src
 RUN /opt/holdshort/bin/pip install --no-cache-dir --no-deps /src
 
 FROM python:3.13-slim
-RUN useradd --system --create-home --home-dir /var/lib/holdshort holdshort
+RUN useradd --system --create-home --home-dir /var/lib/holdshort holdshort && install -d -o holdshort /srv/attachments
 COPY --from=build /opt/holdshort /opt/holdshort
 ENV PATH=/opt/holdshort/bin:$PATH HOLDSHORT_HOME=/var/lib/holdshort PYTHONUNBUFFERED=1
 USER holdshort

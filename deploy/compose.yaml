@@ -16,9 +16,11 @@ x-holdshort: &holdshort
     HOLDSHORT_DATABASE_URL: postgresql://holdshort:${POSTGRES_PASSWORD:?choose one, of letters and digits}@postgres/holdshort
     HOLDSHORT_REDIS_URL: redis://redis
     HOLDSHORT_SECRET_KEY: ${HOLDSHORT_SECRET_KEY:?50 random characters or more}
+    HOLDSHORT_STORAGE: ${HOLDSHORT_STORAGE:-/srv/attachments}
     HOLDSHORT_URL: ${HOLDSHORT_URL:-http://127.0.0.1:8000}
     HOLDSHORT_LOG_FORMAT: ${HOLDSHORT_LOG_FORMAT:-json}
     FORWARDED_ALLOW_IPS: ${FORWARDED_ALLOW_IPS:-*} # the port is published on loopback only, so only the host's proxy reaches it
+  volumes: [attachments:/srv/attachments]
   depends_on:
     migrate: { condition: service_completed_successfully }
     redis: { condition: service_started }
@@ -53,7 +55,7 @@ services:
   server:
     <<: *holdshort
     ports: ["127.0.0.1:8000:8000"]
-    volumes: [keys:/var/lib/holdshort] # the seal key, which workers don't get
+    volumes: [attachments:/srv/attachments, keys:/var/lib/holdshort] # workers don't get the seal key
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/healthz')"]
 
@@ -63,5 +65,6 @@ services:
     deploy: { replicas: 2 }
 
 volumes:
+  attachments:
   postgres:
   keys:

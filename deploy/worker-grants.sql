@@ -13,6 +13,7 @@ GRANT SELECT, INSERT ON runs_entry, approvals_decision TO holdshort_worker;
 GRANT SELECT, INSERT, UPDATE ON runs_run, runs_effect, runs_published, approvals_gate TO holdshort_worker;
 GRANT SELECT, INSERT, UPDATE ON runs_scope, runs_memoryversion, runs_memoryread TO holdshort_worker;
 GRANT SELECT, INSERT ON runs_memoryvector, runs_embeddingmodel, runs_sentevent TO holdshort_worker;
+GRANT SELECT, INSERT, UPDATE (path) ON runs_storedfile TO holdshort_worker;
 GRANT SELECT, INSERT, UPDATE, DELETE ON runs_worker, runs_liveoutput TO holdshort_worker;
 GRANT SELECT ON django_migrations, runs_systemjournal, runs_pruned, approvals_policy TO holdshort_worker;
 

@@ -6,6 +6,7 @@ Importing this package and decorating functions need no settings, database or Dj
 from typing import TYPE_CHECKING
 
 from holdshort.runs.sdk import memory
+from holdshort.runs.sdk.attachments import Attachment, attach
 from holdshort.runs.sdk.decorators import action, step, workflow
 from holdshort.runs.sdk.durable import (
     ask,
@@ -60,6 +61,7 @@ else:
 __all__ = [
     "Aborted",
     "AsyncClient",
+    "Attachment",
     "Attempt",
     "Client",
     "Decision",
@@ -73,6 +75,7 @@ __all__ = [
     "UsageError",
     "action",
     "ask",
+    "attach",
     "attempt",
     "continue_as_new",
     "gather",

@@ -22,7 +22,9 @@ class RunsConfig(AppConfig):
         from holdshort.runs.journal.hooks import CommitHooks
         from holdshort.runs.journal.reader import HistoryReader
         from holdshort.runs.operations import maintenance, timers
+        from holdshort.runs.operations.attachments import AttachmentStore
         from holdshort.runs.queries.scope_search import ScopeSearch
+        from holdshort.runs.sdk import attachments
         from holdshort.runs.workers.sweeper import Schedule
 
         self.database = router.db_for_write(self.get_model("Run"))  # the alias. All of Holdshort's tables must share it
@@ -33,6 +35,7 @@ class RunsConfig(AppConfig):
         self.sweeper = Schedule()
         self.sweeper.add(timers.fire_due, due=timers.next_due)
         self.sweeper.add(maintenance.enforce)
+        attachments.store = AttachmentStore()
         connection_created.connect(backend.on_connection)
 
 

@@ -23,6 +23,7 @@ class Tuning:
     max_value_bytes: int = 8 * 2**20
     max_value_depth: int = 100
     max_request_bytes: int = 10 * 2**20
+    max_attachment_bytes: int = 100 * 2**20
     max_steps: int = 200_000
     max_children: int = 10_000
     max_async_runs: int = 2000  # that one worker holds at once

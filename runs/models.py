@@ -10,6 +10,7 @@ from holdshort.runs.db.fields import JsonText
 from holdshort.runs.enums import SYSTEM
 from holdshort.runs.state.lifecycle import Lifecycle
 from holdshort.runs.values import Json, plain
+from holdshort.runs.values.attachments import Reference
 
 # The kinds of entry that `journal.reader` fetches when it reads only some steps of a run.
 _ABOUT_THE_RUN = (
@@ -346,6 +347,24 @@ class LiveOutput(models.Model):
     worker = models.TextField()
     run = models.TextField(db_index=True)
     steps = JsonText()  # each with "name", "text" and "sensitive"
+
+
+class StoredFile(models.Model):
+    """Where the file of an attachment is. The journal has the same fields, and the id is a digest of them."""
+
+    id = models.TextField(primary_key=True)
+    name = models.TextField()
+    media_type = models.TextField()
+    size = models.BigIntegerField()
+    sha256 = models.TextField()
+    path = models.TextField()  # its name in the storage
+    run = models.TextField(db_index=True)  # the first to attach it. The row outlives it while an entry refers to it
+    team = models.TextField()
+    masked = models.BooleanField(default=False)  # set when a sensitive run is pruned
+    at = models.DateTimeField()
+
+    def reference(self) -> Reference:
+        return Reference(id=self.id, name=self.name, media_type=self.media_type, size=self.size, sha256=self.sha256)
 
 
 class CatalogueEntry(models.Model):

@@ -163,6 +163,13 @@ class TestTheCode:
         run = holdshort.start(load().research, "Why?")
         assert (run.gate.kind, len(run.steps)) == ("overrun", 251)
 
+    @runs_pages("docs/attachments.md")
+    def test_the_attachment(self, holdshort, load):
+        run = holdshort.start(load().close_month, "may")
+        assert run.gate.title == "File may.csv"
+        run.gate.approve()
+        assert run.output == 2
+
     @runs_pages("docs/client.md")
     def test_the_client(self, holdshort, load, run_page, token, capsys):
         holdshort.deploy(run_page("README.md").handle_refund)

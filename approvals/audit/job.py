@@ -24,6 +24,7 @@ from holdshort.runs.errors import RequestError
 from holdshort.runs.journal import store as journal
 from holdshort.runs.journal.hooks import announce_change
 from holdshort.runs.models import JournalEntry, Run, Scope
+from holdshort.runs.operations import attachments
 
 logger = logging.getLogger(__name__)
 
@@ -60,6 +61,8 @@ def verify(public_key: str | None = None) -> Report:
         report = Report(problem="A seal in the database cannot be read: it was edited.")
     if not report.problem and (lost := _find_lost_head()):
         report.problem, report.run, report.seq = str(lost), lost.run, lost.seq
+    if not report.problem and (damage := attachments.find_damage()):
+        report.run, report.problem = damage[0], f"Run {damage[0]}: {damage[1]}"
     if public_key is None:  # a mistyped key must not raise an alarm
         _record_result(report)
     return report

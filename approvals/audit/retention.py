@@ -26,8 +26,9 @@ from holdshort.runs.models import (
     Run,
     Scope,
     SentEvent,
+    StoredFile,
 )
-from holdshort.runs.operations import scopes
+from holdshort.runs.operations import attachments, scopes
 from holdshort.runs.queries import scopes as scope_queries
 from holdshort.runs.search import indexer
 from holdshort.runs.state.payloads import Mark
@@ -93,6 +94,7 @@ def prune_scope(head: Mark, *, actor: str) -> None:
             Scope.objects.filter(name=name),
         )
     seals.seal()
+    attachments.delete_unused()
 
 
 def require_intact() -> None:
@@ -120,6 +122,7 @@ def prune(trees: Sequence[Tree], *, actor: str) -> int:
                 _delete(_members([tree[0][0] for tree in unchanged]))
                 deleted += len(heads)
     seals.seal()
+    attachments.delete_unused()
     return deleted
 
 
@@ -152,6 +155,7 @@ def _record(heads: Sequence[Mark], signer: Key, actor: str, team: str) -> None:
 def _delete(runs: QuerySet[Run]) -> None:
     ids = runs.values("id")
     indexer.forget(ids, SOURCES)
+    StoredFile.objects.filter(run__in=ids.filter(masked=True)).update(masked=True)
     chain = Subquery(Run.objects.filter(id=OuterRef("id")).values("chain"))
     Pruned.objects.filter(id__in=ids.filter(chain__gt="")).update(chain=chain)
     _delete_rows(

@@ -10,6 +10,7 @@ from holdshort.runs.errors import Invalid
 from holdshort.runs.operations.start import storable
 from holdshort.runs.schemas import untrusted, validation
 from holdshort.runs.values import ExactFloat, Json, changed_fields, digest, same_plain
+from holdshort.runs.values.attachments import require_unedited
 from holdshort.runs.values.origins import Origins, after_both
 from holdshort.runs.values.text import dotted
 
@@ -36,6 +37,7 @@ def apply(gate: Gate, arguments: Mapping[str, Json], value: Sequence[Json], orig
     changed = changed_fields(gate.arguments, fitted)
     whole = gate.arguments | changed
     storable(given or whole, "value" if given else "arguments")
+    require_unedited(given[0] if given else changed, "value" if given else "arguments")
     # The form of a gate that opened again is drawn from the edit that was refused, and not from the stored value.
     redrawn = gate.value or ("sent" in gate.context and "suggested" not in gate.context)
     earlier = gate.context.get("origins", {})

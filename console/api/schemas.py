@@ -108,6 +108,7 @@ class Step(BaseModel):
     started_at: datetime
     ended_at: datetime | None
     set_aside: bool
+    attachments: list[Json]
     unverified: bool
     discarded: bool
 
@@ -127,6 +128,7 @@ class Step(BaseModel):
             unverified=step.unverified and not step.set_aside_by,
             discarded=step.discarded,
             logs=[{"level": level, "text": text} for attempt in step.attempts for level, text in attempt.body.logs],
+            attachments=step.attachments,
             report=last.report if last else {},
             gates=[gate.opened.gate for gate in step.gates],
             started_at=step.started_at,

@@ -16,6 +16,7 @@ from holdshort.approvals.access import tokens
 from holdshort.approvals.access.models import User
 from holdshort.console.api import (
     alerts,
+    attachments,
     audit,
     channels,
     gates,
@@ -68,7 +69,20 @@ class _Api(NinjaAPI):
 api = _Api(title="Holdshort", version="1", urls_namespace="api", auth=Token(), parser=_ExactJson(), docs_url=None)
 for _kind in (Exception, HttpError, AuthenticationError, ValidationError):
     api.add_exception_handler(_kind, problems.handle)
-for _module in (runs, operations, memory, gates, outside, policies, maintenance, alerts, channels, audit, insights):
+for _module in (
+    runs,
+    operations,
+    memory,
+    gates,
+    outside,
+    policies,
+    maintenance,
+    alerts,
+    channels,
+    audit,
+    insights,
+    attachments,
+):
     api.add_router("", _module.router, tags=[_module.__name__.rpartition(".")[2]])
 
 

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
-from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, HttpResponseRedirect
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseNotAllowed, HttpResponseRedirect
 from django.shortcuts import render
 from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
@@ -51,8 +51,8 @@ class PageResponse:
     cache_key: Hashable = None  # users of a role whose keys are equal share one live rendering. None shares nothing
 
 
-View = Callable[..., PageResponse | HttpResponse]
-Served = Callable[..., HttpResponse]
+View = Callable[..., PageResponse | HttpResponseBase]
+Served = Callable[..., HttpResponseBase]
 
 
 def page(permission: Permission = Permission.READ) -> Callable[[View], Served]:
@@ -142,7 +142,7 @@ def counted(count: int, noun: str) -> str:
 
 def _guarded(view: View, permission: Permission, methods: tuple[str, ...]) -> Served:
     @wraps(view)
-    def served(request: Request, **parts: Any) -> HttpResponse:
+    def served(request: Request, **parts: Any) -> HttpResponseBase:
         if request.method not in methods:
             return HttpResponseNotAllowed(methods)
         request.live, request.cache, request.period = False, {}, period(request.get_full_path())

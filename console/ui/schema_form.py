@@ -16,6 +16,7 @@ from holdshort.runs.errors import Invalid
 from holdshort.runs.schemas.untrusted import is_untrusted
 from holdshort.runs.schemas.validation import BOUNDS, Guide, Schema, resolve
 from holdshort.runs.values import Json, digest, dumps, printable
+from holdshort.runs.values.attachments import is_reference
 from holdshort.runs.values.plain_form import tags_by_path
 from holdshort.runs.values.text import dotted
 
@@ -115,6 +116,9 @@ class _Builder:
     def field(self, node: Schema, value: Json, name: str, path: str, label: str, depth: int) -> Field:
         self._fields -= 1
         made = Field(kind=Kind.JSON, **_about(name, path, label, value))
+        if is_reference(value):
+            made.kind, made.text = Kind.FIXED, f"{printable(value['name'], 255)}. An attachment stays as it is."
+            return made
         try:
             return self._typed(made, node, depth)
         except (AttributeError, Invalid, LookupError, RecursionError, TypeError):  # an agent may send any schema

@@ -1,14 +1,17 @@
-"""Shows a plain value as HTML: as text, a conversation, a patch, a table of records, or a foldable tree."""
+"""Shows a plain value as HTML: as text, a conversation, a patch, an attachment, a table, or a foldable tree."""
 
 import re
 from collections.abc import Iterable
 from itertools import islice
 
+from django.template.defaultfilters import filesizeformat
+from django.urls import reverse
 from django.utils.html import format_html
 from django.utils.safestring import SafeString, mark_safe
 
 from holdshort.console.ui.text import visible
 from holdshort.runs.values import Json, dumps
+from holdshort.runs.values.attachments import Reference, is_reference
 
 ROOM = 60_000
 _LONG_CHARACTERS, _LONG_LINES, _MANY_ITEMS, _DEEPEST = 1200, 16, 12, 20
@@ -23,7 +26,7 @@ def show(value: Json, *, room: int = ROOM, whole: str = "") -> SafeString:
 
 def line(value: Json, limit: int = 120) -> SafeString:
     """Shows the value on one line, for a row of a list."""
-    if isinstance(value, dict) and value:
+    if isinstance(value, dict) and value and not is_reference(value):
         text = ", ".join(f"{key}={_short(item, limit)}" for key, item in islice(value.items(), limit))
     else:
         text = _short(value, limit)
@@ -31,6 +34,10 @@ def line(value: Json, limit: int = 120) -> SafeString:
 
 
 def _short(value: Json, limit: int) -> str:
+    if is_reference(value):
+        return value["name"]
+    if isinstance(value, list) and value and all(map(is_reference, value[:limit])):
+        return ", ".join(each["name"] for each in value[:limit])
     if isinstance(value, list | dict):
         value = value[:limit] if isinstance(value, list) else dict(islice(value.items(), limit))
     return (value[: limit + 1].replace("\n", " ") if isinstance(value, str) and value else dumps(value))[: limit + 1]
@@ -46,6 +53,8 @@ class _Renderer:
             return self._text(value)
         if not value or not isinstance(value, list | dict):
             return f'<span class="literal">{dumps(value)}</span>'
+        if is_reference(value):
+            return self._attachment(value)
         if depth > _DEEPEST:
             return self._text(dumps(value))
         body = self._fields(value, depth) if isinstance(value, dict) else self._items(value, depth)
@@ -55,6 +64,23 @@ class _Renderer:
         opened = " open" * (depth < 3 and len(value) <= _MANY_ITEMS)
         return f'<details class="branch"{opened}><summary>{count}</summary>{body}</details>'
 
+    def _attachment(self, attachment: Reference) -> str:
+        """Returns its name, and a place that loads its preview on coming into view."""
+        html = format_html(
+            '<details class="attachment" open><summary><b>{name}</b> <span class="soft">{media_type}, {size}</span>'
+            '</summary><div class="attachment-view" data-attachment="{id}" hx-get="{preview}" hx-target="this"'
+            ' hx-trigger="intersect once" hx-swap="innerHTML" hx-sync="this:drop" hx-params="none" hx-confirm="unset">'
+            '<a href="{file}?download">Download</a></div></details>',
+            id=attachment["id"],
+            name=visible(attachment["name"][:255]),
+            media_type=visible(attachment["media_type"][:255]),
+            size=filesizeformat(attachment["size"]),
+            preview=reverse("holdshort:attachment-preview", args=[attachment["id"]]),
+            file=reverse("holdshort:attachment", args=[attachment["id"]]),
+        )
+        self.room -= len(html)
+        return html
+
     def _fields(self, value: dict[str, Json], depth: int) -> str:
         rows = (
             f"<div><dt>{self._piece(key)}</dt><dd>{self.any(item, depth + 1)}</dd></div>" for key, item in value.items()
@@ -62,7 +88,7 @@ class _Renderer:
         return self._some('<dl class="fields">{}</dl>', rows, len(value), "fields")
 
     def _items(self, items: list[Json], depth: int) -> str:
-        records = all(isinstance(item, dict) for item in items)
+        records = all(isinstance(item, dict) and not is_reference(item) for item in items)
         if records and all(isinstance(item.get("role"), str) and "content" in item for item in items):
             return self._some('<ol class="chat">{}</ol>', (self._turn(i, depth) for i in items), len(items), "messages")
         if (

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from django.http import HttpResponse
+from django.http import HttpResponse, HttpResponseBase
 from django.template.loader import render_to_string
 
 from holdshort.approvals.versions import Stale
@@ -38,7 +38,7 @@ def confirmable(if_stale: str = "") -> Callable[[View], View]:
 
     def decorate(view: View) -> View:
         @wraps(view)
-        def wrapper(request: Request, **parts: Any) -> PageResponse | HttpResponse:
+        def wrapper(request: Request, **parts: Any) -> PageResponse | HttpResponseBase:
             try:
                 return view(request, **parts)
             except Unconfirmed as error:

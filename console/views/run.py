@@ -27,7 +27,7 @@ from holdshort.runs.state.history import History
 from holdshort.runs.state.memory import Memory
 from holdshort.runs.state.recall import MemoryReader
 from holdshort.runs.state.steps import Step
-from holdshort.runs.values import plain
+from holdshort.runs.values import dumps, plain
 from holdshort.runs.workers import heartbeat
 
 _MAX_LISTED = 20  # of each kind of thing that a step or a run lists
@@ -169,6 +169,7 @@ def _about_step(history: History, step: Step) -> dict[str, Any]:
     reads = memory_queries.reads(memory_queries.recall_of(history) if inherits else MemoryReader(history, {}), step)
     writes = list(filter(None, map(history.recall, written)))
     words = timeline.words_of(step)
+    shown = dumps(plain(step.output)) if step.attachments else ""
     others = [
         other for other in (*history.set_aside, history.step(step.number)) if other and other.number == step.number
     ]
@@ -186,6 +187,7 @@ def _about_step(history: History, step: Step) -> dict[str, Any]:
         ],
         "report": last and {name: part for name, part in last.body.report.items() if name not in words},
         "words": words,
+        "attachments": [each for each in step.attachments if dumps(each) not in shown],
         "reads": [
             memory_entry(history.run, memory) | {"read_by": step.number, "recent": True}
             for memory in reads[:_MAX_LISTED]

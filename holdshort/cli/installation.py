@@ -35,12 +35,17 @@ def doctor(as_json: bool) -> None:
 @click.command()
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 def backup(file: Path) -> None:
-    """Copy the embedded database to a new FILE. The server may go on running."""
+    """Copy the embedded database and its attachments to a new FILE. The server may go on running."""
     from holdshort.runtime import backups
 
     config = _embedded(_existing(), "pg_dump")
-    backups.back_up(config, file)
+    lacking = backups.back_up(config, file)
     terminal.say(f"Saved {file}. The keys are not in it: keep a copy of {config.seal_key_file} somewhere else.")
+    if lacking and config.attachments_folder:
+        cause = f"It lacks {len(lacking):,} of the attachments, such as {lacking[0]}"
+        raise click.ClickException(f"{cause}, whose files are missing from {config.attachments_folder}.")
+    if lacking:
+        terminal.say("The attachments are not in it either: back up the storage that HOLDSHORT_STORAGE names.")
 
 
 @click.command()

@@ -1,6 +1,7 @@
 """A Python client for the HTTP API, which needs no Django. Each module adds one topic's calls to `Connection`."""
 
 from holdshort.client.alerts import AlertCalls
+from holdshort.client.attachments import AttachmentCalls
 from holdshort.client.connection import Record
 from holdshort.client.errors import ServerError, Unauthorized, Unavailable
 from holdshort.client.gated import GatedCalls
@@ -26,7 +27,7 @@ __all__ = [
 Refusal = RequestError  # deprecated: its earlier name
 
 
-class Client(GatedCalls, MemoryCalls, PolicyCalls, AlertCalls):
+class Client(GatedCalls, MemoryCalls, PolicyCalls, AlertCalls, AttachmentCalls):
     """A client that calls a server as one user. Threads may share it.
 
     `url` and `token` default to HOLDSHORT_URL and HOLDSHORT_TOKEN. Lists are fetched whole, unless `limit` is given.

@@ -90,6 +90,7 @@ class AsyncClient:
     delete_maintenance = _awaitable(Client.delete_maintenance)
     delete_policy = _awaitable(Client.delete_policy)
     deliveries = _awaitable(Client.deliveries)
+    download = _awaitable(Client.download)
     export_policies = _awaitable(Client.export_policies)
     gate = _awaitable(Client.gate)
     gates = _awaitable(Client.gates)

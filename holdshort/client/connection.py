@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
@@ -110,14 +111,19 @@ class Connection:
         raise errors.of(response, self.url)
 
     def _stream(self, path: str, body: Mapping[str, Any]) -> Iterator[str]:
+        with self._streaming("POST", path, serializers.body(body)) as response:
+            yield from response.iter_text()
+
+    @contextmanager
+    def _streaming(self, method: str, path: str, content: bytes | None = None) -> Iterator[httpx.Response]:
         try:
-            with self._http.stream("POST", path, content=serializers.body(body), timeout=self._timeout) as response:
+            with self._http.stream(method, path, content=content, timeout=self._timeout) as response:
                 if not response.is_success:
                     response.read()
                     raise errors.of(response, self.url)
-                yield from response.iter_text()
+                yield response
         except httpx.TransportError as error:
-            raise self._unavailable("POST", error) from None
+            raise self._unavailable(method, error) from None
 
     def _unavailable(self, method: str, error: httpx.TransportError) -> Unavailable:
         if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):

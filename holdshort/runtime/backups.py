@@ -1,22 +1,27 @@
-"""Backs up an embedded database while it is in use, and restores such a backup."""
+"""Backs up an embedded database and its attachments into one file while it is in use, and restores such a backup."""
 
 import os
 import sqlite3
 import tempfile
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
+from holdshort.runs.sdk.attachments import CHUNK
 from holdshort.runtime.config import Config, SetupError
 
 RESTORED = "Restored from a backup. Check what this run has done since, then resume it."
 
 
-def back_up(config: Config, file: Path) -> None:
-    """Writes a consistent copy of the database. The file appears whole or not at all, and never replaces another."""
+def back_up(config: Config, file: Path) -> list[str]:
+    """Writes a consistent copy, which appears whole or not at all. Returns the ids of the attachments that it lacks."""
     if file.exists():
         raise SetupError(f"{file} exists already. Choose another name.")
-    _copy(config.sqlite_file, file)
+    with _copying(config.sqlite_file, file) as copy:
+        return _pack_attachments(copy, config.attachments_folder)
 
 
 def restore(config: Config, file: Path) -> Path | None:
@@ -28,7 +33,8 @@ def restore(config: Config, file: Path) -> Path | None:
     incoming.unlink(missing_ok=True)
     if current.exists():
         require_unused(current)
-    _copy(file, incoming)
+    with _copying(file, incoming) as copy:
+        _unpack_attachments(copy, config.attachments_folder)
     if current.exists():
         kept = config.home / f"replaced-{datetime.now(UTC):%Y%m%d-%H%M%S-%f}.sqlite3"
         for suffix in ("-wal", "-shm", ""):
@@ -51,13 +57,48 @@ def pause_restored_runs(file: Path) -> int:
     return paused
 
 
-def _copy(source: Path, target: Path) -> None:
+def _pack_attachments(copy: sqlite3.Connection, folder: Path | None) -> list[str]:
+    if not copy.execute("SELECT 1 FROM sqlite_master WHERE name = 'runs_storedfile'").fetchone():
+        return []  # the database has yet to be migrated
+    copy.execute("CREATE TABLE backup_files (path TEXT, place INTEGER, piece BLOB, PRIMARY KEY (path, place))")
+    lacking = []
+    for id, path in copy.execute("SELECT id, path FROM runs_storedfile").fetchall():
+        if not (folder and (folder / path).is_file()):
+            lacking.append(id)
+            continue
+        with (folder / path).open("rb") as file:
+            pieces = enumerate(chain([b""], iter(partial(file.read, CHUNK), b"")))  # an empty file has a row too
+            copy.executemany("INSERT INTO backup_files VALUES (?, ?, ?)", ((path, *each) for each in pieces))
+    return lacking
+
+
+def _unpack_attachments(copy: sqlite3.Connection, folder: Path | None) -> None:
+    if not copy.execute("SELECT 1 FROM sqlite_master WHERE name = 'backup_files'").fetchone():
+        return
+    for (path,) in copy.execute("SELECT DISTINCT path FROM backup_files").fetchall():
+        if folder is None:
+            raise SetupError("The backup has attachments, which are restored into a folder. Unset HOLDSHORT_STORAGE.")
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
+            for (piece,) in copy.execute("SELECT piece FROM backup_files WHERE path = ? ORDER BY place", [path]):
+                draft.write(piece)
+            draft.flush()
+            os.fsync(draft.fileno())
+        Path(draft.name).replace(folder / Path(path).name)
+    copy.executescript("DROP TABLE backup_files; VACUUM")
+
+
+@contextmanager
+def _copying(source: Path, target: Path) -> Iterator[sqlite3.Connection]:
+    """Yields a copy of a database to change, which then becomes `target`."""
     try:
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:
             draft = Path(folder) / "draft"
             with closing(sqlite3.connect(source, timeout=20)) as database:
                 database.execute("VACUUM INTO ?", [str(draft)])
             draft.chmod(0o600)
+            with closing(sqlite3.connect(draft)) as copy, copy:
+                yield copy
             with draft.open("rb") as written:
                 os.fsync(written.fileno())
             draft.rename(target)

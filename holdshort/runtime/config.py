@@ -1,6 +1,7 @@
 """Reads the configuration from the environment: embedded or a cluster, and single sign-on."""
 
 import importlib.util
+import json
 import os
 import secrets
 import tempfile
@@ -8,7 +9,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 from holdshort.runs.conf import tuning
@@ -61,6 +62,7 @@ class Config:
     redis_url: str = ""
     secret_key: str = ""
     seal_key: str = ""  # the path of its file
+    storage: dict[str, Any] | None = None  # for attachments, as an item of Django's STORAGES
     oidc: Oidc | None = None
     url: str = ""  # the console's public address, with no trailing slash
 
@@ -76,6 +78,7 @@ class Config:
             oidc=Oidc.read(read),
             secret_key=read("SECRET_KEY"),
             seal_key=read("SEAL_KEY_FILE"),
+            storage=_storage(read("STORAGE")),
             url=_public_url(read("URL")),
         )
         if config.database_url:
@@ -109,6 +112,14 @@ class Config:
         return self.home / "holdshort.sqlite3"
 
     @property
+    def attachments_folder(self) -> Path | None:
+        """The folder of attached files, or None if they are in another kind of storage."""
+        if self.storage is None:
+            return self.home / "attachments"
+        is_folder = self.storage["BACKEND"].endswith(".FileSystemStorage")
+        return Path(self.storage.get("OPTIONS", {}).get("location", "")) if is_folder else None
+
+    @property
     def seal_key_file(self) -> Path:
         return Path(self.seal_key).expanduser().absolute() if self.seal_key else self.home / "seal-key.pem"
 
@@ -133,6 +144,23 @@ class Config:
                 with suppress(FileExistsError):
                     os.link(draft.name, file)  # atomic, and the first of two processes wins
         return self.secret_key or file.read_text()
+
+
+def _storage(text: str) -> dict[str, Any] | None:
+    if not text:
+        return None
+    if not text.startswith("{") and "://" not in text:
+        # Servers and workers may be different users of one group.
+        options = {"location": str(Path(text).expanduser().absolute()), "file_permissions_mode": 0o640}
+        return {"BACKEND": "django.core.files.storage.FileSystemStorage", "OPTIONS": options}
+    with suppress(ValueError, KeyError, AttributeError, ImportError):
+        storage: dict[str, Any] = json.loads(text)
+        if importlib.util.find_spec(storage["BACKEND"].partition(".")[0]):
+            return storage
+    raise SetupError(  # it must not quote the text, which may hold a key
+        'HOLDSHORT_STORAGE must be a folder, or JSON such as {"BACKEND": "storages.backends.s3.S3Storage", '
+        '"OPTIONS": {"bucket_name": "evidence"}} whose backend is installed.'
+    )
 
 
 def _public_url(text: str) -> str:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from django.conf import global_settings
 from psycopg_pool import ConnectionPool
 
 from holdshort.console.settings import APPS, WEB
@@ -29,6 +30,7 @@ def build(config: Config, *, serving: str | None = None, worker: bool = False) -
         "HOLDSHORT_OIDC": config.oidc,
         "HOLDSHORT_HOME": config.home,
         "HOLDSHORT_SEAL_KEY_FILE": config.seal_key_file,
+        "STORAGES": global_settings.STORAGES | ({"holdshort": config.storage} if config.storage else {}),
         "SECRET_KEY": config.key(),
         "INSTALLED_APPS": [
             "django.contrib.auth",

@@ -1,11 +1,14 @@
 """Everything that differs between SQLite and PostgreSQL."""
 
+import asyncio
+import contextvars
 import json
 import logging
 import threading
 import time
 import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -259,6 +262,21 @@ def retry_until_available(work: Callable[[], T]) -> T:
             recover()
             time.sleep(delay)
             delay = min(delay * 2 or _FIRST_DELAY, 1)
+
+
+def for_step(query: Callable[[], T]) -> T:
+    """Calls `query` for users' code, and leaves it with no connection. Django refuses queries on an event loop."""
+
+    def work(finish: Callable[[], None]) -> T:
+        try:
+            return retry_until_available(query)
+        finally:
+            finish()
+
+    if asyncio._get_running_loop() is None:
+        return work(release)
+    with ThreadPoolExecutor(1, "holdshort-query") as elsewhere:
+        return elsewhere.submit(contextvars.Context().run, work, disconnect).result()
 
 
 def explain(error: Exception) -> str:

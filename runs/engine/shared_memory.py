@@ -7,14 +7,11 @@ settled.
 
 from __future__ import annotations
 
-import asyncio
-import contextvars
 import random
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from holdshort.runs.apps import runs_app
 from holdshort.runs.db import backend
@@ -37,7 +34,6 @@ from holdshort.runs.values import Json, Unstorable, brief, plain, reshape
 if TYPE_CHECKING:
     from holdshort.runs.engine.execution import Execution
 
-T = TypeVar("T")
 
 MAX_CONFLICTS = 20  # how often a step is called again because another run wrote first. Then a person decides
 _CONFLICT = "WriteConflict"
@@ -48,27 +44,12 @@ class ScopeReader:
     """Reads shared memory for steps, on any thread."""
 
     def get(self, scope: str, key: str) -> Version | None:
-        return _query(lambda: scope_queries.current(scope, key))
+        return backend.for_step(lambda: scope_queries.current(scope, key))
 
     def search(
         self, scope: str, query: str, limit: int, embed: Embed | None, unsaved: Sequence[Version], team: str
     ) -> list[Version]:
-        return _query(lambda: runs_app().scope_search.for_step(scope, query, limit, embed, unsaved, team))
-
-
-def _query(read: Callable[[], T]) -> T:
-    """Calls `read`, and leaves the step with no connection. Django refuses queries on an event loop's thread."""
-
-    def work(finish: Callable[[], None]) -> T:
-        try:
-            return backend.retry_until_available(read)
-        finally:
-            finish()
-
-    if asyncio._get_running_loop() is None:
-        return work(backend.release)
-    with ThreadPoolExecutor(1, "holdshort-memory") as elsewhere:
-        return elsewhere.submit(contextvars.Context().run, work, backend.disconnect).result()
+        return backend.for_step(lambda: runs_app().scope_search.for_step(scope, query, limit, embed, unsaved, team))
 
 
 # A step's commit

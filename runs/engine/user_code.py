@@ -60,6 +60,7 @@ class Outcome:
             "shared_reads": list(step_context.shared_reads.values()),
             "asked": list(step_context.asked),
             "logs": logs.kept(step_context),
+            "attachments": list(step_context.attachments.values()),
             "report": dict(step_context.report),
             "labels": sorted(step_context.labels),
         }

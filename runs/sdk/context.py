@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from holdshort.runs.state.recall import MemoryReader
     from holdshort.runs.state.shared_memory import Version
     from holdshort.runs.values import Json
+    from holdshort.runs.values.attachments import Reference
 
 T = TypeVar("T")
 
@@ -91,6 +92,7 @@ class StepContext:
     report: dict[str, Json] = field(default_factory=dict)
     logs: list[tuple[str, str]] = field(default_factory=list)
     logs_dropped: int = 0
+    attachments: dict[str, Reference] = field(default_factory=dict)  # by id
     output: deque[str] | None = None  # the latest pieces of progress and log lines, for the run's page
     refusal: UsageError | None = None  # see `body`
 

@@ -10,6 +10,7 @@ from typing import ClassVar, NotRequired, TypedDict, dataclass_transform
 
 from holdshort.runs.enums import GateKind, GateStatus, Mode, StepKind, Then, Verdict, WaitsOn
 from holdshort.runs.values import Json
+from holdshort.runs.values.attachments import Reference
 
 
 class Kind(StrEnum):
@@ -258,6 +259,7 @@ class Attempted(Body):
     shared_writes: list[SharedWrite] = field(default_factory=list)
     asked: list[str] = field(default_factory=list)  # default instructions not yet in memory
     logs: list[tuple[str, str]] = field(default_factory=list)
+    attachments: list[Reference] = field(default_factory=list)
     report: dict[str, Json] = field(default_factory=dict)
     labels: list[str] = field(default_factory=list)
     output: Json = None
@@ -293,6 +295,7 @@ class Verified(Body, kind=Kind.VERIFIED):
     reads: list[str] = field(default_factory=list)
     shared_reads: list[SharedRead] = field(default_factory=list)
     logs: list[tuple[str, str]] = field(default_factory=list)
+    attachments: list[Reference] = field(default_factory=list)
     report: dict[str, Json] = field(default_factory=dict)
     labels: list[str] = field(default_factory=list)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from holdshort.runs.enums import GateKind, GateStatus, StepKind, StepStatus, Verdict, WaitsOn
 from holdshort.runs.state import payloads
 from holdshort.runs.state.entries import Entry
-from holdshort.runs.values import Json, plain, same
+from holdshort.runs.values import Json, dumps, plain, same
 
 COMPLETED = StepStatus.COMPLETED  # looking up an enum's member is a large part of the time to fold a step
 
@@ -157,6 +157,11 @@ class Step:
         if body.final:
             self.finish(entry, StepStatus.FAILED)
 
+    @property
+    def attachments(self) -> list[Json]:
+        """What all its attempts have attached, each once."""
+        return list({dumps(each): each for attempt in self.attempts for each in attempt.body.attachments}.values())
+
     def verified(self, body: payloads.Verified) -> None:
         """Adds what `verify` did to the attempt whose result it judged."""
         attempt = self.attempts[-1]
@@ -164,7 +169,7 @@ class Step:
         for figure in {"tokens", "cost"} & done.report.keys() & body.report.keys():
             total = Decimal(str(done.report[figure])) + Decimal(str(body.report[figure]))
             report[figure] = float(total) if figure == "cost" else int(total)
-        parts = ("ms", "reads", "shared_reads", "logs")
+        parts = ("ms", "reads", "shared_reads", "logs", "attachments")
         joined = {name: getattr(done, name) + getattr(body, name) for name in parts}
         self.attempts[-1] = attempt._replace(body=replace(done, report=report, **joined))
         self.unverified = self.unverified and not body.passed

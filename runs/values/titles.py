@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from decimal import Decimal, InvalidOperation
 
 from holdshort.runs.values import Json, dumps, printable
+from holdshort.runs.values.attachments import is_reference
 
 _PATH = re.compile(r"[^.\[\]]+")
 _MAX_PART = 120
@@ -67,6 +68,8 @@ def lookup(value: Json, path: str, default: Json = None) -> Json:
 def _show(value: Json, spec: str) -> str:
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         return ", ".join(value)
+    if is_reference(value):
+        return value["name"]
     text = value if isinstance(value, str) else dumps(value)
     try:
         if spec and abs((number := Decimal(text)).adjusted()) < _MAX_PART:

@@ -3,7 +3,7 @@ const READERS_OWN = new Set(["open", "checked", "selected", "aria-invalid", "ari
 
 // Not the properties, which on a form give its fields of those names.
 const idOf = (node) => node.getAttribute?.("id") ?? "";
-const nameOf = (node) => node.getAttribute?.("name");
+const nameOf = (node) => node.getAttribute?.("name") ?? node.getAttribute?.("data-attachment");
 const alike = (old, fresh) => old.nodeName === fresh.nodeName && idOf(old) === idOf(fresh) && nameOf(old) === nameOf(fresh);
 
 // Returns false if rows were left where they stand, so that the same HTML must be applied again later.
@@ -62,7 +62,7 @@ function update(old, fresh) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return true;
   }
-  if (old.isEqualNode(fresh) || old.matches("dialog[open], textarea")) return true;
+  if (old.isEqualNode(fresh) || old.matches("dialog[open], textarea, [data-attachment]")) return true;
   for (const { name } of [...old.attributes]) {
     if (!fresh.hasAttribute(name) && !READERS_OWN.has(name)) old.removeAttribute(name);
   }

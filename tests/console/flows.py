@@ -152,3 +152,22 @@ def speculating(stop_file: str) -> None:
         pass
 
     act(guess())
+
+
+@hs.step
+def gather_evidence():
+    script = "<script>window.ran = true</script>"
+    return (
+        hs.attach("a.svg", f'<svg xmlns="http://www.w3.org/2000/svg" width="40" height="40">{script}</svg>'),
+        hs.attach("a.html", script),
+        hs.attach("a.csv", "item,count\ntape,12"),
+    )
+
+
+@hs.action
+def accept_evidence(picture, letter, table): ...
+
+
+@hs.workflow
+def with_evidence():
+    accept_evidence(*gather_evidence())

@@ -21,6 +21,7 @@ from holdshort.approvals.gates import outside
 from holdshort.approvals.notifications import channels
 from holdshort.approvals.policies import store
 from holdshort.console.api.urls import api
+from holdshort.examples import invoice
 from holdshort.runs.db.clock import clock
 from holdshort.runs.models import JournalEntry
 from holdshort.testing.handles import GateHandle
@@ -69,6 +70,7 @@ PAGES = {
     "/settings/": get(ALL),  # only a redirect
     **{path: get(READ) for path in ("/", "/search/", "/gates/", "/runs/", "/audit/", "/workers/", "/maintenance/")},
     "/insights/": get(READ),
+    **{f"/attachments/{{attachment}}/{part}": get(READ) for part in ("", "preview/")},
     **{f"/gates/{{gate}}/{part}": get(READ) for part in ("", "whole/")},
     **{f"/runs/{{run}}/{part}": get(READ) for part in ("", "whole/", "memory/", "memory/{entry}/")},
     **{f"/alerts/{part}": get(READ) for part in ("", "rules/new/", "rules/{rule}/")},
@@ -123,7 +125,7 @@ PAGES = {
 SIGNING = ["/logout/", "/login/oidc/", "/login/oidc/callback/", "/welcome/{token}/", "/settings/password/change/"]
 
 API = [
-    *((path, get(OWN)) for path in ("/workflows", "/runs", "/gates", "/gates/{gate}")),
+    *((path, get(OWN)) for path in ("/workflows", "/runs", "/gates", "/gates/{gate}", "/attachments/{attachment}")),
     *((f"/runs/{{run}}{part}", get(OWN)) for part in ("", "/steps", "/memory", "/journal")),
     ("/runs/{run}/memory/difference", get(OWN, "since=0")),
     ("/runs/{run}/memory/lineage", get(OWN, "entry={entry}")),
@@ -177,6 +179,11 @@ def discreet():
     hs.memory.shared("patients").put("chart", "asthma", sensitive=True)
 
 
+@hs.workflow
+def scanning():
+    return invoice.fetch_invoice("1")
+
+
 class Targets:
     """Things for one request to act on. The agent started every run."""
 
@@ -223,6 +230,9 @@ class Targets:
 
     def gate(self):
         return self.harness.run(self.make("run")).gate.id
+
+    def attachment(self):
+        return self.harness.start_with(scanning, {}, by="agent").output.id
 
     def paused_run(self):
         self.harness.run(self.make("run")).pause()

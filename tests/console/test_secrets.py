@@ -44,6 +44,7 @@ def read_chart(patient: str) -> str:
     hs.instructions(f"Mind the {SECRET}.")
     logging.getLogger("app").warning("It says %s", SECRET)
     hs.report(note=SECRET)
+    hs.attach(f"{SECRET}.txt", SECRET)
     if hs.attempt().number == 1:
         raise ValueError(f"cannot read {SECRET}")
     hs.memory.put("chart", {SECRET: [SECRET]})
@@ -177,6 +178,7 @@ def ids(holdshort, own_seal_key):
             "gate": [gate.id for gate in Gate.objects.all()],
             "alert": [alert.id for alert in Alert.objects.all()],
             "scope": ["clinic"],
+            "attachment": [],  # a viewer is refused these, as test_attachments.py shows
             "channel": [channel.pk],
             "policy": [policy.pk],
             "rule": [rule.pk],

@@ -23,7 +23,7 @@ from holdshort.console.apps import console_app
 from holdshort.console.live import renderer
 from holdshort.runs.db.clock import clock
 from holdshort.runs.errors import Forbidden, Invalid, NotFound
-from holdshort.runs.models import JournalEntry, Run
+from holdshort.runs.models import JournalEntry, Run, StoredFile
 from tests.console.client import ConsoleClient
 from tests.console.test_every_route import API, PAGES
 from tests.console.test_secrets import Reader
@@ -38,6 +38,7 @@ rules_scope = hs.memory.shared("rules")
 @hs.step
 def assess(payee: str) -> int:
     hs.report(cost=7, confidence=0.9)
+    hs.attach(f"{MARK} slip.txt", payee)
     hs.memory.put(f"{MARK} fact", payee)
     rules_scope.put(f"{MARK} key", payee)
     hs.memory.shared(f"{MARK} scope").put("limit", payee)
@@ -102,9 +103,13 @@ def company(holdshort, own_seal_key):
         public = holdshort.start_with(picnic, {}, id="picnic")
         add_finance_runs(holdshort, fay, root)
         alert = Alert.objects.filter(run="picnic").first()
-        yield {"run": [public.id], "gate": [public.gate.id], "alert": [alert.pk], "scope": ["rules"]} | {
-            name: [each.pk] for name, each in (("channel", channel), ("policy", policy), ("rule", rule))
-        }
+        yield {
+            "run": [public.id],
+            "gate": [public.gate.id],
+            "alert": [alert.pk],
+            "scope": ["rules"],
+            "attachment": [],
+        } | {name: [each.pk] for name, each in (("channel", channel), ("policy", policy), ("rule", rule))}
 
 
 def reader(holdshort, name, groups, ids):
@@ -183,6 +188,7 @@ def test_every_route_about_a_team_s_run_is_a_404_and_changes_nothing(holdshort, 
         "alert": Alert.objects.filter(run=run.id).first().pk,
         "scope": f"{MARK} scope",
         "masked_scope": f"{MARK} scope",
+        "attachment": StoredFile.objects.get(run=run.id).id,
     }
     hidden |= {"request": f"{MARK}-outside", "cleared_request": f"{MARK}-outside"}
     others = {"fresh": "go", "operation": "abort", "retry_plan": "x", "rollback_plan": "x"}

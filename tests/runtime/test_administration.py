@@ -1,4 +1,5 @@
 import json
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -78,9 +79,10 @@ def test_a_cluster_tells_how_it_is(deployment):
 def test_a_live_backup_is_restored_with_its_runs_paused_and_then_moved_to_postgres(
     deployment, postgres, redis, tmp_path
 ):
-    deployment.apps = ["tests.support.shop"]
-    api = deployment.start().api()
+    deployment.apps = ["tests.support.shop", "holdshort.examples.invoice"]
+    api = deployment.start().api("ada", "admin")
     gate = api.gate(api.start("refund_order", "r", order_id="A7"))
+    order = api.gate(api.start("pay_invoice", "i", number="1"))["arguments"]["order"]
     deployment.cli("backup", "copy.sqlite3")
     api.decide(gate, "approve")
     api.wait("r")
@@ -88,8 +90,10 @@ def test_a_live_backup_is_restored_with_its_runs_paused_and_then_moved_to_postgr
     assert "is in use" in deployment.cli("restore", "copy.sqlite3", check=False).stderr
 
     deployment.server.terminate()
-    assert "Runs paused: 1" in deployment.cli("restore", "copy.sqlite3").stdout
-    keys = {"HOLDSHORT_SEAL_KEY_FILE": deployment.home / "seal-key.pem"}
+    shutil.rmtree(files := deployment.home / "attachments")
+    assert "lacks 2 of the attachments" in deployment.cli("backup", "second.sqlite3", check=False).stderr
+    assert "Runs paused: 2" in deployment.cli("restore", "copy.sqlite3").stdout
+    keys = {"HOLDSHORT_SEAL_KEY_FILE": deployment.home / "seal-key.pem", "HOLDSHORT_STORAGE": files}
     with Deployment(tmp_path / "cluster", apps=deployment.apps, postgres=postgres, redis=redis, env=keys) as cluster:
         cluster.cli("migrate", "--from", deployment.home / "holdshort.sqlite3")
         assert (
@@ -102,6 +106,7 @@ def test_a_live_backup_is_restored_with_its_runs_paused_and_then_moved_to_postgr
         api.decide(gate, "skip", reason="paid after the backup")
         api.post("/runs/r/resume", json={"reason": "checked"})
         assert api.wait("r")["output"] == "skipped: paid after the backup"
+        assert api.get(f"/attachments/{order['id']}").text.startswith("Item,Ordered")
         report = api.post("/audit/verify").json()
         assert (report["problem"], "Restored from the backup" in report["notes"][0]) == ("", True)
 

@@ -12,7 +12,10 @@ import click
 
 USER = "demo"
 DEFAULT_PORT = 8000
-EXAMPLES = ("report", "refund", "deploy", "restock", "support", "newsletter", "discounts", "assistant", "research")
+EXAMPLES = (
+    *("report", "refund", "deploy", "restock", "support"),
+    *("newsletter", "discounts", "assistant", "research", "invoice"),
+)
 APPS = [f"holdshort.examples.{name}" for name in EXAMPLES]
 
 

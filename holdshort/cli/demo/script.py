@@ -106,6 +106,7 @@ class Script:
         self._start("handle_refund", {"order_id": "A-16"}, id="refund-mistyped")
         self._start("newsletter", {"news": "The Atlas range ships in May."}, id="newsletter-may")
         self._start("research", {"question": "Why did freight costs rise?", "seconds": 8}, id="research-freight")
+        self._start("pay_invoice", {"number": "2041"}, id="invoice-2041")
         self._start("restock", {"wanted": {"paper": 500, "tape": 12}}, id="restock-warehouse")
         for number, message in enumerate(
             [TICKETS[0], "Please cancel our plan. It costs too much.", "The courier wants a payment. Is that right?"]

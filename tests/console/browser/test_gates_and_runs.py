@@ -275,6 +275,7 @@ def test_hostile_text_stays_text_and_every_page_is_accessible_in_light_and_dark(
     others += ["/insights/", "/policies/", f"/policies/{policy}/", "/settings/user/", "/settings/channels/new/"]
     others += [f"/settings/{each}/" for each in ("users", "groups", "tokens", "password", "channels")]
     downloads = [f"{here}whole/", f"/gates/{waiting}/whole/", "/policies/export/", "/memory/entry/whole/"]
+    downloads += ["/attachments/id/", "/attachments/id/preview/"]  # in the next test
     visited = {resolve(path.partition("?")[0]).func for path in (*quoting, *others, *downloads)}
     ours = {pattern.callback for pattern in urlpatterns if hasattr(pattern.callback, "live_view")}
     assert visited == ours
@@ -301,6 +302,26 @@ def test_hostile_text_stays_text_and_every_page_is_accessible_in_light_and_dark(
     page.goto("/login/")
     audit("/login/")
     assert violations == []
+
+
+def test_a_gate_shows_its_attachments_through_live_updates_and_none_runs_a_script(page, api):
+    run = api.start("with_evidence")
+    gate = api.gate(run)
+    page.set_viewport_size({"width": 1280, "height": 2000})
+    visit(page, f"/gates/{gate['id']}/")
+    expect(page.locator("#subject td")).to_have_text(["tape", "12"])
+    expect(page.locator("#subject .string")).to_contain_text(["<script>"])
+    until(lambda: page.locator("#subject img").evaluate("image => image.naturalWidth") == 40)
+    page.locator("#subject img").evaluate("image => { image.kept = true }")
+    api.post(f"/gates/{gate['id']}/assign", json={"to": "ada"})
+    expect(page.locator("#why")).to_contain_text("Handed to ada")
+    assert page.locator("#subject img").evaluate("image => image.kept")
+    page.evaluate(AXE_SCRIPT)
+    assert page.evaluate(RUN_AXE, {"resultTypes": ["violations"]}) == []
+
+    with page.context.new_page() as tab:
+        tab.goto(f"/attachments/{gate['arguments']['picture']['id']}/")
+        assert tab.evaluate("[window.ran, origin]") == [None, "null"]
 
 
 def test_the_socket_serves_only_our_own_origin_and_those_signed_in(site, signed_in):
