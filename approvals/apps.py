@@ -1,10 +1,13 @@
 from django.apps import AppConfig
 from django.db.models.signals import post_delete
 
+from holdshort.runs.labels import APPROVALS
+
 
 class ApprovalsConfig(AppConfig):
     name = "holdshort.approvals"
-    label = "approvals"
+    label = APPROVALS
+    default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
         from holdshort.approvals.access.accounts import user_changed

@@ -1,6 +1,6 @@
 """The Django app, which owns the objects that a whole process shares."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from django.apps import AppConfig, apps
 from django.db import router
@@ -12,9 +12,15 @@ if TYPE_CHECKING:
 
 class RunsConfig(AppConfig):
     name = "holdshort.runs"
-    label = "runs"
+    default_auto_field = "django.db.models.BigAutoField"
 
     gatekeeper: "Gatekeeper"  # set by `ApprovalsConfig.ready()`
+
+    def __init__(self, *args: Any) -> None:
+        from holdshort.runs.labels import RUNS  # which reads the settings
+
+        self.label = RUNS
+        super().__init__(*args)
 
     def ready(self) -> None:
         from holdshort.runs.db import backend
@@ -41,4 +47,9 @@ class RunsConfig(AppConfig):
 
 def runs_app() -> RunsConfig:
     """Returns the app. Each step calls this several times, so it skips the checks of `get_app_config`."""
-    return apps.app_configs["runs"]  # type: ignore[return-value]
+    return apps.app_configs.get("holdshort_runs") or apps.app_configs["runs"]  # type: ignore[return-value]
+
+
+def in_project() -> bool:
+    """Returns whether Holdshort is installed in another Django project, rather than stand-alone."""
+    return "holdshort_runs" in apps.app_configs

@@ -8,6 +8,7 @@ from django.db.models import Q
 
 from holdshort.runs.db.fields import JsonText
 from holdshort.runs.enums import SYSTEM
+from holdshort.runs.labels import RUNS
 from holdshort.runs.state.lifecycle import Lifecycle
 from holdshort.runs.values import Json, plain
 from holdshort.runs.values.attachments import Reference
@@ -36,7 +37,7 @@ class JournalEntry(models.Model):
     format = models.SmallIntegerField()
 
     class Meta:
-        db_table = "runs_entry"
+        db_table = f"{RUNS}_entry"
         constraints = [models.UniqueConstraint(fields=["run", "seq"], name="entry_place")]
         indexes = [
             # People's entries are a tiny part of the journal, and a step's append does not update this index.
@@ -242,7 +243,7 @@ class SearchSegment(models.Model):
     stale = models.BooleanField(default=False)  # a run was pruned from it, and it is to be indexed again
 
     class Meta:
-        db_table = "runs_stretch"
+        db_table = f"{RUNS}_stretch"
         indexes = [
             models.Index(fields=["last"], condition=Q(**{f"{name}__isnull": True}), name=f"stretch_without_{name}")
             for name in ("marks", "everything", "people", "facts")
@@ -257,7 +258,7 @@ class SearchDocument(models.Model):
     text = models.TextField()
 
     class Meta:
-        db_table = "runs_wording"
+        db_table = f"{RUNS}_wording"
         constraints = [models.UniqueConstraint(fields=["key", "source"], name="wording_once")]
 
 
@@ -338,7 +339,7 @@ class WorkerProcess(models.Model):
     state = JsonText(default=dict, db_default={})  # see `Worker._state`. A worker of an earlier release leaves it empty
 
     class Meta:
-        db_table = "runs_worker"
+        db_table = f"{RUNS}_worker"
 
 
 class LiveOutput(models.Model):
@@ -380,7 +381,7 @@ class CatalogueEntry(models.Model):
     published_at = models.DateTimeField()
 
     class Meta:
-        db_table = "runs_published"
+        db_table = f"{RUNS}_published"
         constraints = [models.UniqueConstraint(fields=["kind", "name", "module"], name="published_once")]
 
 

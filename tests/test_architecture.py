@@ -18,3 +18,12 @@ def test_the_console_queries_no_table_that_holds_the_values_of_runs():
     """`lint-imports` keeps it from the unmasked queries. This keeps it from writing its own."""
     manager = re.compile(r"\b(Run|Gate|Decision|JournalEntry|Effect|Alert|Scope|MemoryVersion|MemoryRead)\.objects\b")
     assert [str(file) for file in (ROOT / "console").rglob("*.py") if manager.search(file.read_text())] == []
+
+
+def test_migrations_and_sql_take_the_labels_of_the_apps_from_one_place():
+    """They differ inside another Django project, so write `RUNS` and `APPROVALS` from `runs/labels.py`."""
+    table = re.compile(r"""(FROM|INTO|JOIN|UPDATE|ON|TABLE|db_table"?( =|:)) ["']?(runs|approvals)_[a-z]""")
+    label = re.compile(r""""(runs|approvals)[".]|AUTH_USER_MODEL""")
+    files = [file for app in ("runs", "approvals") for file in (ROOT / app).rglob("*.py")]
+    assert [str(file) for file in files if table.search(file.read_text())] == []
+    assert [str(file) for file in files if file.parent.name == "migrations" and label.search(file.read_text())] == []

@@ -9,6 +9,7 @@ from holdshort.approvals.access.models import Reveal, User
 from holdshort.runs.db import backend
 from holdshort.runs.db.clock import clock
 from holdshort.runs.enums import scope_of
+from holdshort.runs.labels import RUNS
 from holdshort.runs.models import JournalEntry, Run, Scope
 from holdshort.runs.state.entries import Entry
 
@@ -29,7 +30,7 @@ class Masker:
         """Returns the ids of those of these runs whose values are masked."""
         # Every list asks, and the answer is nearly always none, so the first query avoids the ORM's cost.
         among, ids = backend.among(set(run_ids))
-        query = f"SELECT id FROM runs_run WHERE masked AND id {among}"
+        query = f"SELECT id FROM {RUNS}_run WHERE masked AND id {among}"
         masked = {id for (id,) in backend.execute(query, [ids]).fetchall()} if run_ids else set()
         if not (masked and (user := self._user)):
             return masked

@@ -1,6 +1,5 @@
 from enum import StrEnum
 
-from django.conf import settings
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.core.exceptions import ValidationError
 from django.db import models
@@ -9,6 +8,7 @@ from holdshort.runs.db.clock import clock
 from holdshort.runs.db.fields import JsonText
 from holdshort.runs.enums import SYSTEM
 from holdshort.runs.errors import RequestError
+from holdshort.runs.labels import APPROVALS
 
 
 class Role(StrEnum):
@@ -52,7 +52,7 @@ class User(AbstractBaseUser):
 
 
 class Token(models.Model):
-    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="tokens")
+    user = models.ForeignKey(User, models.PROTECT, related_name="tokens")
     digest = models.TextField(unique=True)  # a hash: the token itself is shown once, and not stored
     label = models.TextField(default="")
     created_at = models.DateTimeField()
@@ -73,7 +73,7 @@ class Token(models.Model):
 class Reveal(models.Model):
     """Lets one user see the sensitive values of one tree of runs, or of one scope, until a set time."""
 
-    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+")
+    user = models.ForeignKey(User, models.PROTECT, related_name="+")
     root = models.TextField()  # a run's id, or a scope's journal
     until = models.DateTimeField()
 
@@ -86,4 +86,4 @@ class ThrottleCounter(models.Model):
     count = models.BigIntegerField(default=0)
 
     class Meta:
-        db_table = "approvals_tally"
+        db_table = f"{APPROVALS}_tally"

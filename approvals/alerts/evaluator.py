@@ -16,6 +16,7 @@ from holdshort.approvals.alerts.models import Alert, AlertRule, Condition
 from holdshort.runs.db import backend, statements
 from holdshort.runs.db.clock import clock
 from holdshort.runs.enums import SYSTEM
+from holdshort.runs.labels import RUNS
 from holdshort.runs.models import JournalEntry
 
 _CHECK_ALL_EVERY = timedelta(seconds=15)  # a full check, in case a shortcut missed something
@@ -91,7 +92,9 @@ class AlertEvaluator:
 
 
 def _end() -> tuple[int, str] | None:
-    return next(iter(backend.execute("SELECT id, hash FROM runs_entry ORDER BY id DESC LIMIT 1", []).fetchall()), None)
+    return next(
+        iter(backend.execute(f"SELECT id, hash FROM {RUNS}_entry ORDER BY id DESC LIMIT 1", []).fetchall()), None
+    )
 
 
 def _current(rule: AlertRule) -> AlertRule | None:

@@ -2,6 +2,7 @@ from django.db import models
 
 from holdshort.approvals.audit.records import Seal
 from holdshort.runs.db.fields import JsonText
+from holdshort.runs.labels import APPROVALS
 
 
 class KeptSeal(models.Model):
@@ -10,7 +11,7 @@ class KeptSeal(models.Model):
     restarts = models.BooleanField(default=False)
 
     class Meta:
-        db_table = "approvals_seal"
+        db_table = f"{APPROVALS}_seal"
 
     @property
     def seal(self) -> Seal:

@@ -12,6 +12,7 @@ from holdshort.runs.db import backend
 from holdshort.runs.enums import SYSTEM
 from holdshort.runs.journal import sql as journal_sql
 from holdshort.runs.journal import store as journal
+from holdshort.runs.labels import RUNS
 from holdshort.runs.models import JournalEntry, Run
 from holdshort.runs.state.entries import Entry
 
@@ -20,7 +21,7 @@ _INLINE = 8192  # a longer payload is fetched on its own
 
 _SELECT = (
     "SELECT run, seq, kind, step, actor, at, CASE WHEN length(payload) <= %s THEN payload END, hash, format "
-    "FROM runs_entry"
+    f"FROM {RUNS}_entry"
 )
 _QUERY = _SELECT + " WHERE (run, seq) > (%s, %s) AND run {} %s ORDER BY run, seq LIMIT %s"
 

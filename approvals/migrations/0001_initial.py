@@ -1,16 +1,16 @@
 import django.db.models.deletion
-from django.conf import settings
 from django.db import migrations, models
 
 import holdshort.approvals.notifications.models
 import holdshort.runs.db.fields
+from holdshort.runs.labels import APPROVALS, RUNS
 
 
 class Migration(migrations.Migration):
     initial = True
 
     dependencies = [
-        ("runs", "0001_initial"),
+        (RUNS, "0001_initial"),
     ]
 
     operations = [
@@ -75,7 +75,7 @@ class Migration(migrations.Migration):
                 ("restarts", models.BooleanField(default=False)),
             ],
             options={
-                "db_table": "approvals_seal",
+                "db_table": f"{APPROVALS}_seal",
             },
         ),
         migrations.CreateModel(
@@ -185,7 +185,9 @@ class Migration(migrations.Migration):
                 ("reason", models.TextField(default="")),
                 (
                     "run",
-                    models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name="gates", to="runs.run"),
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="gates", to=f"{RUNS}.run"
+                    ),
                 ),
             ],
         ),
@@ -206,7 +208,7 @@ class Migration(migrations.Migration):
                 (
                     "gate",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="decisions", to="approvals.gate"
+                        on_delete=django.db.models.deletion.PROTECT, related_name="decisions", to=f"{APPROVALS}.gate"
                     ),
                 ),
             ],
@@ -223,7 +225,7 @@ class Migration(migrations.Migration):
                 (
                     "user",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="+", to=settings.AUTH_USER_MODEL
+                        on_delete=django.db.models.deletion.PROTECT, related_name="+", to=f"{APPROVALS}.user"
                     ),
                 ),
             ],
@@ -241,7 +243,7 @@ class Migration(migrations.Migration):
                 (
                     "user",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="tokens", to=settings.AUTH_USER_MODEL
+                        on_delete=django.db.models.deletion.PROTECT, related_name="tokens", to=f"{APPROVALS}.user"
                     ),
                 ),
             ],
@@ -275,7 +277,7 @@ class Migration(migrations.Migration):
                         null=True,
                         on_delete=django.db.models.deletion.SET_NULL,
                         related_name="alerts",
-                        to="approvals.alertrule",
+                        to=f"{APPROVALS}.alertrule",
                     ),
                 ),
             ],

@@ -1,10 +1,12 @@
 from django.db import migrations, models
 
+from holdshort.runs.labels import APPROVALS, RUNS
+
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("approvals", "0002_first_alert_rules"),
-        ("runs", "0005_indexes_for_pages"),
+        (APPROVALS, "0002_first_alert_rules"),
+        (RUNS, "0005_indexes_for_pages"),
     ]
 
     operations = [

@@ -1,11 +1,12 @@
 from django.db import migrations, models
 
 import holdshort.runs.db.fields
+from holdshort.runs.labels import APPROVALS
 
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("approvals", "0003_indexes_for_pages"),
+        (APPROVALS, "0003_indexes_for_pages"),
     ]
 
     operations = [

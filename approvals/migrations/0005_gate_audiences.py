@@ -3,13 +3,14 @@ from django.db import migrations
 from django.db.backends.base.schema import BaseDatabaseSchemaEditor
 
 from holdshort.approvals.gates.requirements import Approver, audience
+from holdshort.runs.labels import APPROVALS
 
 
 def update_audiences(apps: Apps, editor: BaseDatabaseSchemaEditor) -> None:
     """Works out again whose inbox each open gate is in. The columns are derived, so today's rule is the one to use."""
-    users = apps.get_model("approvals", "User").objects.filter(is_active=True, role__in=("operator", "admin"))
+    users = apps.get_model(APPROVALS, "User").objects.filter(is_active=True, role__in=("operator", "admin"))
     now = {user.name: Approver(user.name, user.groups) for user in users}
-    gates = apps.get_model("approvals", "Gate").objects.filter(status="open")
+    gates = apps.get_model(APPROVALS, "Gate").objects.filter(status="open")
     slim = gates.only("demands", "starter", "assignee", "version", "wanted_from", "not_from")
     for gate in slim.prefetch_related("decisions").iterator(500):
         given = [
@@ -23,5 +24,5 @@ def update_audiences(apps: Apps, editor: BaseDatabaseSchemaEditor) -> None:
 
 
 class Migration(migrations.Migration):
-    dependencies = [("approvals", "0004_void_approvals")]
+    dependencies = [(APPROVALS, "0004_void_approvals")]
     operations = [migrations.RunPython(update_audiences, migrations.RunPython.noop)]

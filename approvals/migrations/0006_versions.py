@@ -1,9 +1,11 @@
 from django.db import migrations, models
 
+from holdshort.runs.labels import APPROVALS
+
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("approvals", "0005_gate_audiences"),
+        (APPROVALS, "0005_gate_audiences"),
     ]
 
     operations = [

@@ -2,11 +2,13 @@
 
 from django.db import migrations
 
+from holdshort.runs.labels import APPROVALS
+
 
 class Migration(migrations.Migration):
-    dependencies = [("approvals", "0006_versions")]
+    dependencies = [(APPROVALS, "0006_versions")]
 
     operations = [
-        migrations.AlterModelTable("Tally", "approvals_tally"),
+        migrations.AlterModelTable("Tally", f"{APPROVALS}_tally"),
         migrations.RenameModel("Tally", "ThrottleCounter"),
     ]

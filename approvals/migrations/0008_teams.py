@@ -2,10 +2,12 @@
 
 from django.db import migrations, models
 
+from holdshort.runs.labels import APPROVALS
+
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("approvals", "0007_model_names"),
+        (APPROVALS, "0007_model_names"),
     ]
 
     operations = [

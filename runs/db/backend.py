@@ -167,18 +167,19 @@ def now() -> datetime:
 
 
 def ping() -> None:
-    scalar("SELECT count(*) FROM runs_systemjournal")
+    scalar(f"SELECT count(*) FROM {runs_app().label}_systemjournal")
 
 
 def durability_problems() -> Iterator[tuple[str, str]]:
     """Yields each way in which the database could lose or change what is recorded, with its remedy."""
+    entry = f"{runs_app().label}_entry"
     if is_sqlite():
-        triggers = scalar("SELECT count(*) FROM sqlite_master WHERE type = 'trigger' AND tbl_name = 'runs_entry'")
+        triggers = scalar("SELECT count(*) FROM sqlite_master WHERE type = 'trigger' AND tbl_name = %s", [entry])
     else:
         for setting in ("fsync", "synchronous_commit"):
             if scalar("SELECT current_setting(%s)", [setting]) == "off":
                 yield f"{setting} is off, so a crash could lose decisions and repeat side effects.", "Turn it on."
-        triggers = scalar("SELECT count(*) FROM pg_trigger WHERE tgrelid = 'runs_entry'::regclass AND tgenabled <> 'D'")
+        triggers = scalar("SELECT count(*) FROM pg_trigger WHERE tgrelid = %s::regclass AND tgenabled <> 'D'", [entry])
     if triggers < sum("CREATE TRIGGER" in line for line in guard_journal(get_connection().vendor)):
         yield "A trigger that keeps the journal append-only is gone.", "Run `holdshort audit verify`, and restore it."
 
@@ -290,21 +291,22 @@ def explain(error: Exception) -> str:
 def guard_journal(vendor: str) -> list[str]:
     """Returns the SQL that makes entries append-only. A migration that rebuilds the table must run it again."""
     refusal = "'The journal is append-only'"
-    kept = "NOT EXISTS (SELECT 1 FROM runs_pruned WHERE id = OLD.run)"
+    entry = f"{runs_app().label}_entry"
+    kept = f"NOT EXISTS (SELECT 1 FROM {runs_app().label}_pruned WHERE id = OLD.run)"
     if vendor == "sqlite":
         refuse = f"BEGIN SELECT RAISE(ABORT, {refusal}); END"
-        taken = "SELECT 1 FROM runs_entry WHERE id = NEW.id OR (run = NEW.run AND seq = NEW.seq)"
+        taken = f"SELECT 1 FROM {entry} WHERE id = NEW.id OR (run = NEW.run AND seq = NEW.seq)"
         return [
-            f"CREATE TRIGGER entry_no_update BEFORE UPDATE ON runs_entry {refuse}",
-            f"CREATE TRIGGER entry_no_delete BEFORE DELETE ON runs_entry WHEN {kept} {refuse}",
+            f"CREATE TRIGGER entry_no_update BEFORE UPDATE ON {entry} {refuse}",
+            f"CREATE TRIGGER entry_no_delete BEFORE DELETE ON {entry} WHEN {kept} {refuse}",
             # INSERT OR REPLACE deletes without firing delete triggers.
-            f"CREATE TRIGGER entry_no_replace BEFORE INSERT ON runs_entry WHEN EXISTS ({taken}) {refuse}",
+            f"CREATE TRIGGER entry_no_replace BEFORE INSERT ON {entry} WHEN EXISTS ({taken}) {refuse}",
         ]
     return [
-        "CREATE FUNCTION runs_entry_refuse() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$ BEGIN "
+        f"CREATE FUNCTION {entry}_refuse() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$ BEGIN "
         f"IF TG_OP <> 'DELETE' OR {kept} THEN "
         f"RAISE EXCEPTION {refusal} USING ERRCODE = 'integrity_constraint_violation'; END IF; RETURN OLD; END $$",
-        "CREATE TRIGGER entry_no_change BEFORE UPDATE OR TRUNCATE ON runs_entry "
-        "FOR EACH STATEMENT EXECUTE FUNCTION runs_entry_refuse()",
-        "CREATE TRIGGER entry_no_delete BEFORE DELETE ON runs_entry FOR EACH ROW EXECUTE FUNCTION runs_entry_refuse()",
+        f"CREATE TRIGGER entry_no_change BEFORE UPDATE OR TRUNCATE ON {entry} "
+        f"FOR EACH STATEMENT EXECUTE FUNCTION {entry}_refuse()",
+        f"CREATE TRIGGER entry_no_delete BEFORE DELETE ON {entry} FOR EACH ROW EXECUTE FUNCTION {entry}_refuse()",
     ]

@@ -9,14 +9,15 @@ from holdshort.runs.db.clock import clock
 from holdshort.runs.engine.claim import Claim
 from holdshort.runs.engine.host import Host
 from holdshort.runs.journal.transitions import transition
+from holdshort.runs.labels import RUNS
 from holdshort.runs.models import Run
 from holdshort.runs.operations import maintenance, pause
 from holdshort.runs.state import payloads
 
 _QUEUED = (
-    "SELECT route, kind, EXISTS (SELECT 1 FROM runs_maintenancewindow WHERE ends_at > %s), "
-    "EXISTS (SELECT 1 FROM runs_worker WHERE id = %s AND beat_at > %s) "
-    "FROM runs_run WHERE id = %s AND queued_at IS NOT NULL"
+    f"SELECT route, kind, EXISTS (SELECT 1 FROM {RUNS}_maintenancewindow WHERE ends_at > %s), "
+    f"EXISTS (SELECT 1 FROM {RUNS}_worker WHERE id = %s AND beat_at > %s) "
+    f"FROM {RUNS}_run WHERE id = %s AND queued_at IS NOT NULL"
 )
 
 

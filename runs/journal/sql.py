@@ -10,6 +10,7 @@ from typing import Any
 import psycopg
 
 from holdshort.runs.db.backend import atomic, connected, execute
+from holdshort.runs.labels import RUNS
 from holdshort.runs.state.entries import Entry
 
 _COLUMNS = "run, seq, kind, step, actor, at, payload, hash, format"
@@ -29,7 +30,7 @@ def append(entry: Entry, columns: dict[str, Any]) -> bool:
     with atomic():
         if not execute(_move_head(tuple(columns)), values).rowcount:
             return False
-        execute(f"INSERT INTO runs_entry ({_COLUMNS}) VALUES ({'%s, ' * 8}%s)", entry)
+        execute(f"INSERT INTO {RUNS}_entry ({_COLUMNS}) VALUES ({'%s, ' * 8}%s)", entry)
         return True
 
 
@@ -47,7 +48,7 @@ def append_all(appends: Sequence[tuple[Entry, dict[str, Any]]]) -> set[str]:
 
 def entries(run: str, *, after: int, through: int | None, limit: int) -> list[Entry]:
     """Returns part of a journal, in order. Every replay calls this, and the ORM would take three times as long."""
-    query = f"SELECT {_COLUMNS} FROM runs_entry WHERE run = %s AND seq > %s AND seq <= %s ORDER BY seq LIMIT %s"
+    query = f"SELECT {_COLUMNS} FROM {RUNS}_entry WHERE run = %s AND seq > %s AND seq <= %s ORDER BY seq LIMIT %s"
     return read_entries(query, [run, after, 2**31 - 1 if through is None else through, limit])
 
 
@@ -73,13 +74,13 @@ def _appending(connection: psycopg.Connection[Any]) -> psycopg.Cursor[Any]:
 @cache
 def _move_head(columns: tuple[str, ...]) -> str:
     assignments = ", ".join(f"{column} = %s" for column in ("head", "hash", *columns))
-    return f"UPDATE runs_run SET {assignments} WHERE id = %s AND head = %s"
+    return f"UPDATE {RUNS}_run SET {assignments} WHERE id = %s AND head = %s"
 
 
 @cache
 def _one_statement(columns: tuple[str, ...]) -> str:
     return (
-        f"WITH moved AS ({_move_head(columns)} RETURNING 1) INSERT INTO runs_entry ({_COLUMNS}) "
+        f"WITH moved AS ({_move_head(columns)} RETURNING 1) INSERT INTO {RUNS}_entry ({_COLUMNS}) "
         "SELECT %s, %s, %s, %s::integer, %s, %s, %s, %s, %s FROM moved"
     )
 
@@ -92,13 +93,13 @@ def _statement_for_all(columns: tuple[str, ...]) -> str:
             SELECT new.* FROM json_to_recordset(%s::json) AS new (
                 run text, seq integer, kind text, step integer, actor text, at timestamptz, payload text, hash text,
                 format smallint, changed json
-            ), LATERAL (SELECT FROM runs_run WHERE id = new.run FOR NO KEY UPDATE SKIP LOCKED) locked
+            ), LATERAL (SELECT FROM {RUNS}_run WHERE id = new.run FOR NO KEY UPDATE SKIP LOCKED) locked
         ), moved AS (
-            UPDATE runs_run old SET (head, hash{kept}) = (
+            UPDATE {RUNS}_run old SET (head, hash{kept}) = (
                 SELECT free.seq, free.hash{kept} FROM json_populate_record(old, free.changed)
             )
             FROM free WHERE old.id = ANY(ARRAY(SELECT run FROM free)) AND old.id = free.run AND old.head = free.seq - 1
             RETURNING free.*
         )
-        INSERT INTO runs_entry ({_COLUMNS}) SELECT {_COLUMNS} FROM moved RETURNING hash
+        INSERT INTO {RUNS}_entry ({_COLUMNS}) SELECT {_COLUMNS} FROM moved RETURNING hash
     """

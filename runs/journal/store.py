@@ -11,6 +11,7 @@ from holdshort.runs.enums import MASK, OF_TEAM, SYSTEM, scope_of
 from holdshort.runs.errors import NotFound
 from holdshort.runs.journal import sql
 from holdshort.runs.journal.hooks import announce_change
+from holdshort.runs.labels import RUNS
 from holdshort.runs.models import JournalEntry, SystemJournal
 from holdshort.runs.state import payloads
 from holdshort.runs.state.entries import Entry, EntryFilter, chain
@@ -44,7 +45,7 @@ def history(run_id: str, *, through: int | None = None, entry_filter: EntryFilte
 
 def last_entry() -> int:
     """Returns the id of the newest entry of all journals."""
-    return backend.execute("SELECT max(id) FROM runs_entry", []).fetchall()[0][0] or 0
+    return backend.execute(f"SELECT max(id) FROM {RUNS}_entry", []).fetchall()[0][0] or 0
 
 
 def no_such_run(run_id: str) -> NotFound:

@@ -13,12 +13,13 @@ from holdshort.runs.apps import runs_app
 from holdshort.runs.db import backend, statements
 from holdshort.runs.db.clock import clock
 from holdshort.runs.journal import sql, store
+from holdshort.runs.labels import RUNS
 from holdshort.runs.models import Run
 from holdshort.runs.state.entries import Entry, chain, write
 from holdshort.runs.state.history import History
 from holdshort.runs.state.payloads import Payload
 
-_ROOT_THEN_RUN = "id IN (%s, (SELECT root FROM runs_run WHERE id = %s)) ORDER BY path"
+_ROOT_THEN_RUN = f"id IN (%s, (SELECT root FROM {RUNS}_run WHERE id = %s)) ORDER BY path"
 
 
 class Transition:

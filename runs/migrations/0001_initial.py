@@ -2,6 +2,7 @@ import django.db.models.deletion
 from django.db import migrations, models
 
 import holdshort.runs.db.fields
+from holdshort.runs.labels import RUNS
 
 
 class Migration(migrations.Migration):
@@ -49,7 +50,7 @@ class Migration(migrations.Migration):
                 ("doing", holdshort.runs.db.fields.JsonText()),
             ],
             options={
-                "db_table": "runs_worker",
+                "db_table": f"{RUNS}_worker",
             },
         ),
         migrations.CreateModel(
@@ -67,7 +68,7 @@ class Migration(migrations.Migration):
                 ("format", models.SmallIntegerField()),
             ],
             options={
-                "db_table": "runs_entry",
+                "db_table": f"{RUNS}_entry",
                 "indexes": [
                     models.Index(
                         condition=models.Q(("actor__startswith", "worker:"), _negated=True),
@@ -134,7 +135,7 @@ class Migration(migrations.Migration):
                         null=True,
                         on_delete=django.db.models.deletion.PROTECT,
                         related_name="children",
-                        to="runs.run",
+                        to=f"{RUNS}.run",
                     ),
                 ),
             ],
@@ -170,7 +171,7 @@ class Migration(migrations.Migration):
                         db_index=False,
                         on_delete=django.db.models.deletion.PROTECT,
                         related_name="effects",
-                        to="runs.run",
+                        to=f"{RUNS}.run",
                     ),
                 ),
             ],

@@ -3,14 +3,15 @@ from django.db import migrations
 from django.db.backends.base.schema import BaseDatabaseSchemaEditor
 
 from holdshort.runs.db.backend import guard_journal
+from holdshort.runs.labels import RUNS
 
 
 def guard(apps: Apps, editor: BaseDatabaseSchemaEditor) -> None:
     for statement in guard_journal(editor.connection.vendor):
         editor.execute(statement, params=None)
-    apps.get_model("runs", "SystemJournal").objects.create()
+    apps.get_model(RUNS, "SystemJournal").objects.create()
 
 
 class Migration(migrations.Migration):
-    dependencies = [("runs", "0001_initial")]
+    dependencies = [(RUNS, "0001_initial")]
     operations = [migrations.RunPython(guard)]

@@ -1,9 +1,11 @@
 from django.db import migrations, models
 
+from holdshort.runs.labels import RUNS
+
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("runs", "0002_guard_journal"),
+        (RUNS, "0002_guard_journal"),
     ]
 
     operations = [

@@ -6,7 +6,9 @@ from django.apps.registry import Apps
 from django.db import DatabaseError, migrations, transaction
 from django.db.backends.base.schema import BaseDatabaseSchemaEditor
 
-INDEXED = {"runs_stretch": ("marks", "everything", "people", "facts"), "runs_wording": ("text",)}
+from holdshort.runs.labels import RUNS
+
+INDEXED = {f"{RUNS}_stretch": ("marks", "everything", "people", "facts"), f"{RUNS}_wording": ("text",)}
 
 
 def index(apps: Apps, editor: BaseDatabaseSchemaEditor) -> None:
@@ -32,5 +34,5 @@ def index(apps: Apps, editor: BaseDatabaseSchemaEditor) -> None:
 
 
 class Migration(migrations.Migration):
-    dependencies = [("runs", "0003_search_index")]
+    dependencies = [(RUNS, "0003_search_index")]
     operations = [migrations.RunPython(index)]

@@ -1,9 +1,11 @@
 from django.db import migrations, models
 
+from holdshort.runs.labels import RUNS
+
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("runs", "0004_trigrams"),
+        (RUNS, "0004_trigrams"),
     ]
 
     operations = [

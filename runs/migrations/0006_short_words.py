@@ -6,7 +6,9 @@ from django.apps.registry import Apps
 from django.db import DatabaseError, migrations, transaction
 from django.db.backends.base.schema import BaseDatabaseSchemaEditor
 
-INDEXED = {"runs_stretch": ("everything", "people", "facts"), "runs_wording": ("text",)}
+from holdshort.runs.labels import RUNS
+
+INDEXED = {f"{RUNS}_stretch": ("everything", "people", "facts"), f"{RUNS}_wording": ("text",)}
 
 
 def index(apps: Apps, editor: BaseDatabaseSchemaEditor) -> None:
@@ -33,5 +35,5 @@ def index(apps: Apps, editor: BaseDatabaseSchemaEditor) -> None:
 
 
 class Migration(migrations.Migration):
-    dependencies = [("runs", "0005_indexes_for_pages")]
+    dependencies = [(RUNS, "0005_indexes_for_pages")]
     operations = [migrations.RunPython(index)]

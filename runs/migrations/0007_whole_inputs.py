@@ -4,22 +4,24 @@ from django.apps.registry import Apps
 from django.db import migrations
 from django.db.backends.base.schema import BaseDatabaseSchemaEditor
 
+from holdshort.runs.labels import APPROVALS, RUNS
+
 
 def extend(apps: Apps, editor: BaseDatabaseSchemaEditor) -> None:
     if editor.connection.vendor != "postgresql":
         return
     editor.execute(
-        "UPDATE runs_wording SET text = concat_ws(' ', text, (SELECT upper(string_agg(payload, ' ')) FROM runs_entry "
+        f"UPDATE {RUNS}_wording SET text = concat_ws(' ', text, (SELECT upper(string_agg(payload, ' ')) FROM {RUNS}_entry "
         "WHERE run = key AND kind IN ('started', 'failed'))) "
-        "FROM runs_run WHERE source = 'runs_run' AND runs_run.id = key AND NOT masked"
+        f"FROM {RUNS}_run WHERE source = '{RUNS}_run' AND {RUNS}_run.id = key AND NOT masked"
     )
-    if "approvals_gate" in editor.connection.introspection.table_names():
+    if f"{APPROVALS}_gate" in editor.connection.introspection.table_names():
         editor.execute(
-            "UPDATE runs_wording SET text = concat_ws(' ', text, upper(arguments)) "
-            "FROM approvals_gate WHERE source = 'approvals_gate' AND approvals_gate.id = key"
+            f"UPDATE {RUNS}_wording SET text = concat_ws(' ', text, upper(arguments)) "
+            f"FROM {APPROVALS}_gate WHERE source = '{APPROVALS}_gate' AND {APPROVALS}_gate.id = key"
         )
 
 
 class Migration(migrations.Migration):
-    dependencies = [("runs", "0006_short_words")]
+    dependencies = [(RUNS, "0006_short_words")]
     operations = [migrations.RunPython(extend)]

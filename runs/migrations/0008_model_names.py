@@ -2,15 +2,17 @@
 
 from django.db import migrations
 
+from holdshort.runs.labels import RUNS
+
 
 class Migration(migrations.Migration):
-    dependencies = [("runs", "0007_whole_inputs")]
+    dependencies = [(RUNS, "0007_whole_inputs")]
 
     operations = [
-        migrations.AlterModelTable("Stretch", "runs_stretch"),
+        migrations.AlterModelTable("Stretch", f"{RUNS}_stretch"),
         migrations.RenameModel("Stretch", "SearchSegment"),
-        migrations.AlterModelTable("Wording", "runs_wording"),
+        migrations.AlterModelTable("Wording", f"{RUNS}_wording"),
         migrations.RenameModel("Wording", "SearchDocument"),
-        migrations.AlterModelTable("Published", "runs_published"),
+        migrations.AlterModelTable("Published", f"{RUNS}_published"),
         migrations.RenameModel("Published", "CatalogueEntry"),
     ]

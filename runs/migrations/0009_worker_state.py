@@ -3,10 +3,11 @@
 from django.db import migrations
 
 import holdshort.runs.db.fields
+from holdshort.runs.labels import RUNS
 
 
 class Migration(migrations.Migration):
-    dependencies = [("runs", "0008_model_names")]
+    dependencies = [(RUNS, "0008_model_names")]
 
     operations = [
         migrations.AddField("WorkerProcess", "state", holdshort.runs.db.fields.JsonText(db_default={}, default=dict)),

@@ -4,11 +4,12 @@ import django.db.models.deletion
 from django.db import migrations, models
 
 import holdshort.runs.db.fields
+from holdshort.runs.labels import RUNS
 
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("runs", "0009_worker_state"),
+        (RUNS, "0009_worker_state"),
     ]
 
     operations = [
@@ -113,14 +114,14 @@ class Migration(migrations.Migration):
             model_name="memoryvector",
             name="model",
             field=models.ForeignKey(
-                db_index=False, on_delete=django.db.models.deletion.PROTECT, to="runs.embeddingmodel"
+                db_index=False, on_delete=django.db.models.deletion.PROTECT, to=f"{RUNS}.embeddingmodel"
             ),
         ),
         migrations.AddField(
             model_name="memoryvector",
             name="version",
             field=models.ForeignKey(
-                db_index=False, on_delete=django.db.models.deletion.PROTECT, to="runs.memoryversion"
+                db_index=False, on_delete=django.db.models.deletion.PROTECT, to=f"{RUNS}.memoryversion"
             ),
         ),
         migrations.AddField(
@@ -130,14 +131,14 @@ class Migration(migrations.Migration):
                 db_index=False,
                 on_delete=django.db.models.deletion.PROTECT,
                 related_name="reads",
-                to="runs.memoryversion",
+                to=f"{RUNS}.memoryversion",
             ),
         ),
         migrations.AddField(
             model_name="memoryversion",
             name="scope",
             field=models.ForeignKey(
-                db_index=False, on_delete=django.db.models.deletion.PROTECT, related_name="versions", to="runs.scope"
+                db_index=False, on_delete=django.db.models.deletion.PROTECT, related_name="versions", to=f"{RUNS}.scope"
             ),
         ),
         migrations.AddConstraint(

@@ -2,10 +2,12 @@
 
 from django.db import migrations, models
 
+from holdshort.runs.labels import RUNS
+
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("runs", "0010_shared_memory_and_chains"),
+        (RUNS, "0010_shared_memory_and_chains"),
     ]
 
     operations = [

@@ -3,10 +3,11 @@
 from django.db import migrations, models
 
 from holdshort.runs.db.fields import JsonText
+from holdshort.runs.labels import RUNS
 
 
 class Migration(migrations.Migration):
-    dependencies = [("runs", "0012_run_cost")]
+    dependencies = [(RUNS, "0012_run_cost")]
 
     operations = [
         migrations.CreateModel(

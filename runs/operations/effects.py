@@ -11,6 +11,7 @@ from holdshort.runs.apps import runs_app
 from holdshort.runs.db import backend, statements
 from holdshort.runs.enums import StepKind
 from holdshort.runs.journal.transitions import Transition, transition
+from holdshort.runs.labels import RUNS
 from holdshort.runs.models import Effect, EffectPlace, EffectState, JournalEntry, Run
 from holdshort.runs.operations import scopes
 from holdshort.runs.operations.gatekeeper import withdraw_gates
@@ -38,7 +39,7 @@ def detached(run: Run, action: str) -> QuerySet[Effect]:
 
 def any_detached(run: Run, action: str) -> bool:
     """Returns whether `detached` has any rows. Every action calls this, so it bypasses the ORM."""
-    query = "SELECT 1 FROM runs_effect WHERE root = %s AND place = %s AND action = %s LIMIT 1"
+    query = f"SELECT 1 FROM {RUNS}_effect WHERE root = %s AND place = %s AND action = %s LIMIT 1"
     return bool(backend.execute(query, [run.root, str(EffectPlace.DETACHED), action]).fetchall())
 
 
@@ -65,7 +66,7 @@ def attach(effect: Effect, run: Run, step: int, **fields: Any) -> None:
 
 def any_of(run: Run) -> bool:
     """Returns whether the run has an effect. An abort asks for each child of a map, so this skips the ORM."""
-    return bool(backend.execute("SELECT 1 FROM runs_effect WHERE run_id = %s LIMIT 1", [run.id]).fetchall())
+    return bool(backend.execute(f"SELECT 1 FROM {RUNS}_effect WHERE run_id = %s LIMIT 1", [run.id]).fetchall())
 
 
 def detach(run: Run, step: int | None = None) -> None:

@@ -14,6 +14,7 @@ from holdshort.runs.db.clock import clock
 from holdshort.runs.journal.hooks import announce_change
 from holdshort.runs.journal.store import for_team
 from holdshort.runs.journal.transitions import Transition
+from holdshort.runs.labels import RUNS
 from holdshort.runs.models import JournalEntry, MemoryRead, MemoryVersion, Pruned, Run, Scope
 from holdshort.runs.operations.gatekeeper import Proposal
 from holdshort.runs.queries import exposure
@@ -94,7 +95,8 @@ def record_reads(tx: Transition, step: int, reads: Sequence[payloads.SharedRead]
     hold_off_retractions()
     among, values = backend.among(ids, "bigint")
     unrecorded = backend.execute(
-        f"SELECT id, doubt FROM runs_memoryversion v WHERE id {among} AND NOT EXISTS (SELECT 1 FROM runs_memoryread r "
+        f"SELECT id, doubt FROM {RUNS}_memoryversion v WHERE id {among} "
+        f"AND NOT EXISTS (SELECT 1 FROM {RUNS}_memoryread r "
         "WHERE r.run = %s AND r.step = %s AND NOT r.set_aside AND r.version_id + 0 = v.id)",  # + 0: use the run's index
         [values, tx.run.id, step],
     ).fetchall()
@@ -112,7 +114,7 @@ def doubted_read(tx: Transition, step: int, waived: Collection[str]) -> Cause | 
     """Returns a read that has reached this step, of a version that is retracted or relies on a retracted one."""
     hold_off_retractions()
     root = tx.other(tx.run.root).run
-    query = "SELECT DISTINCT doubt FROM runs_memoryread WHERE family = %s AND doubt IS NOT NULL AND NOT set_aside"
+    query = f"SELECT DISTINCT doubt FROM {RUNS}_memoryread WHERE family = %s AND doubt IS NOT NULL AND NOT set_aside"
     for (doubt,) in sorted(backend.execute(query, [family := exposure.family(root)]).fetchall()):
         if f"{RETRACTION}{doubt}" not in waived:
             reads = statements.select(MemoryRead, "family = %s AND doubt = %s AND NOT set_aside", [family, doubt])

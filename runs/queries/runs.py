@@ -9,6 +9,7 @@ from django.db.models.lookups import IsNull
 
 from holdshort.runs.db.backend import ByteLength, JsonPart
 from holdshort.runs.enums import Status
+from holdshort.runs.labels import RUNS
 from holdshort.runs.models import JournalEntry, Run
 from holdshort.runs.search import rows
 from holdshort.runs.search.sources import Source, in_json, words
@@ -20,8 +21,8 @@ NEWEST_FIRST = ("-created_at", "-id")
 _COLUMNS = ("id", "workflow", "summary", "error")
 # A run's row has only the start and end of a long input or error, so the journal is searched too.
 _PAYLOADS = (
-    "(SELECT string_agg(payload, ' ') FROM runs_entry WHERE run = runs_run.id AND NOT runs_run.masked "
-    "AND (kind = 'started' OR kind = 'failed' AND runs_run.error <> ''))"
+    f"(SELECT string_agg(payload, ' ') FROM {RUNS}_entry WHERE run = {RUNS}_run.id AND NOT {RUNS}_run.masked "
+    f"AND (kind = 'started' OR kind = 'failed' AND {RUNS}_run.error <> ''))"
 )
 SEARCHED = Source(Run, run="id", texts=(*_COLUMNS, _PAYLOADS))
 _CHUNK = 200

@@ -9,14 +9,15 @@ from holdshort.runs.db import backend
 from holdshort.runs.db.backend import ByteLength
 from holdshort.runs.enums import OF_TEAM
 from holdshort.runs.errors import NotFound
+from holdshort.runs.labels import RUNS
 from holdshort.runs.models import JournalEntry, MemoryVersion, Scope
 from holdshort.runs.state.shared_memory import Version
 from holdshort.runs.values import Json, loads, printable
 
 # With a join for the payload, PostgreSQL takes the scope's journal to be as short as a run's, and reads all of it.
 _VERSIONS = (
-    "SELECT v.id, v.key, v.version, (SELECT payload FROM runs_entry e WHERE e.run = s.journal AND e.seq = v.seq) "
-    "FROM runs_memoryversion v JOIN runs_scope s ON s.name = v.scope_id WHERE "
+    f"SELECT v.id, v.key, v.version, (SELECT payload FROM {RUNS}_entry e WHERE e.run = s.journal AND e.seq = v.seq) "
+    f"FROM {RUNS}_memoryversion v JOIN {RUNS}_scope s ON s.name = v.scope_id WHERE "
 )
 CHUNK = 500
 

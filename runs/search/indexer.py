@@ -9,6 +9,7 @@ from django.db.models import QuerySet
 from holdshort.runs.db import backend
 from holdshort.runs.enums import SYSTEM
 from holdshort.runs.journal.store import last_entry
+from holdshort.runs.labels import RUNS
 from holdshort.runs.models import JournalEntry, SearchDocument, SearchSegment
 from holdshort.runs.search.sources import FACTS_BEGIN, ROUTINE, WITH_FACTS, Source
 
@@ -35,8 +36,8 @@ _FACTS = "kind = ANY(%(with_facts)s) AND strpos(payload, %(facts_begin)s) > 0"
 # This is the text from the first fact to the last end of a list of objects: all the facts, and seldom more.
 _FACTS_PART = "substr(left(payload, -strpos(reverse(payload), ']}')), strpos(payload, %(facts_begin)s))"
 _SEGMENT = f"""
-    WITH entry AS (SELECT kind, actor, at, payload FROM runs_entry WHERE id BETWEEN %(first)s AND %(last)s)
-    INSERT INTO runs_stretch (last, first, stale, earliest, latest, marks, everything, people, facts) VALUES (
+    WITH entry AS (SELECT kind, actor, at, payload FROM {RUNS}_entry WHERE id BETWEEN %(first)s AND %(last)s)
+    INSERT INTO {RUNS}_stretch (last, first, stale, earliest, latest, marks, everything, people, facts) VALUES (
         %(last)s, %(first)s, false, (SELECT min(at) FROM entry), (SELECT max(at) FROM entry),
         (
             SELECT coalesce(string_agg('<' || actor || '|' || kind || '|' || verdict || '>', ''), '') FROM (
@@ -110,7 +111,7 @@ class Indexer:
 
 def last_indexed() -> int:
     """Returns the id of the last entry that is indexed."""
-    return backend.execute("SELECT max(last) FROM runs_stretch", []).fetchall()[0][0] or 0
+    return backend.execute(f"SELECT max(last) FROM {RUNS}_stretch", []).fetchall()[0][0] or 0
 
 
 def forget(ids: QuerySet[Any, Any], sources: Sequence[Source]) -> None:
@@ -122,8 +123,9 @@ def forget(ids: QuerySet[Any, Any], sources: Sequence[Source]) -> None:
     entries, values = JournalEntry.objects.filter(run__in=ids).values("id").query.sql_with_params()
     with backend.get_connection().cursor() as cursor:
         cursor.execute(
-            "UPDATE runs_stretch SET stale = true, marks = NULL, everything = NULL, people = NULL, facts = NULL "
-            f"WHERE last IN (SELECT (SELECT min(last) FROM runs_stretch WHERE last >= gone.id) FROM ({entries}) gone)",
+            f"UPDATE {RUNS}_stretch SET stale = true, marks = NULL, everything = NULL, people = NULL, facts = NULL "
+            f"WHERE last IN (SELECT (SELECT min(last) FROM {RUNS}_stretch WHERE last >= gone.id) "
+            f"FROM ({entries}) gone)",
             values,
         )
 
@@ -136,9 +138,9 @@ def _index_entries(first: int, last: int) -> None:
 def _index_rows(source: Source, first: int, last: int) -> None:
     with backend.get_connection().cursor() as cursor:
         cursor.execute(
-            "INSERT INTO runs_wording (source, key, text) "
+            f"INSERT INTO {RUNS}_wording (source, key, text) "
             f"SELECT %s, id, upper(concat_ws(' ', {', '.join(source.texts)})) FROM {source.table} "
-            f"WHERE {source.run} = ANY(ARRAY(SELECT DISTINCT run FROM runs_entry WHERE id BETWEEN %s AND %s)) "
-            "ON CONFLICT (key, source) DO UPDATE SET text = excluded.text WHERE runs_wording.text <> excluded.text",
+            f"WHERE {source.run} = ANY(ARRAY(SELECT DISTINCT run FROM {RUNS}_entry WHERE id BETWEEN %s AND %s)) "
+            f"ON CONFLICT (key, source) DO UPDATE SET text = excluded.text WHERE {RUNS}_wording.text <> excluded.text",
             [source.table, first, last],
         )

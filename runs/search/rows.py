@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 from django.db.models import Case, F, Lookup, Model, Q, QuerySet, When
 
 from holdshort.runs.db import backend
+from holdshort.runs.labels import RUNS
 from holdshort.runs.search.sources import Source, containing, in_json
 
 M = TypeVar("M", bound=Model)
@@ -19,13 +20,14 @@ _FAR_BEHIND = 50_000  # with this many entries not indexed, the index is not use
 # count towards `many`: it may have been masked since, and the count would confirm a guess at its old text.
 _CANDIDATES = """
     WITH late AS (
-        SELECT run FROM runs_entry WHERE id > (SELECT coalesce(max(last), 0) FROM runs_stretch) ORDER BY id LIMIT {far}
+        SELECT run FROM {runs}_entry WHERE id > (SELECT coalesce(max(last), 0) FROM {runs}_stretch)
+        ORDER BY id LIMIT {far}
     ), usable AS (
         SELECT count(*) < {far} FROM late
     ), moved AS (
         SELECT id FROM {source.table} WHERE {source.run} = ANY(ARRAY(TABLE late))
     ), named AS (
-        SELECT key FROM runs_wording
+        SELECT key FROM {runs}_wording
         WHERE (TABLE usable) AND source = %s AND {has_words} AND key NOT IN (TABLE moved) LIMIT {common}
     )
     SELECT count(*), CASE WHEN (TABLE usable) AND count(*) < {common} THEN
@@ -49,7 +51,9 @@ def matching(rows: QuerySet[M], source: Source, words: Sequence[str], condition:
     spellings = [[containing("text", spelling) for spelling in {word, in_json(word)}] for word in words]
     tests = [f"({' OR '.join(test for test, _ in each)})" for each in spellings]
     values = [value for each in spellings for _, value in each]
-    query = _CANDIDATES.format(source=source, has_words=" AND ".join(tests), far=_FAR_BEHIND, common=_COMMON + 1)
+    query = _CANDIDATES.format(
+        runs=RUNS, source=source, has_words=" AND ".join(tests), far=_FAR_BEHIND, common=_COMMON + 1
+    )
     with backend.get_connection().cursor() as cursor:
         cursor.execute(query, [source.table, *values])
         named, keys = cursor.fetchone()

@@ -8,6 +8,7 @@ from holdshort.runs.db import backend
 from holdshort.runs.db.clock import clock
 from holdshort.runs.engine.scheduler import POLL_SECONDS, Scheduler
 from holdshort.runs.engine.threads import ThreadPool, abandoner
+from holdshort.runs.labels import RUNS
 from holdshort.runs.workers import sweeper
 
 logger = logging.getLogger(__name__)
@@ -60,7 +61,7 @@ class AsyncRuns:
     def _poll(self) -> bool:
         """Wakes each run that has a new entry from another writer, such as a decision, or a timer that is due."""
         if schedulers := [run.scheduler for run in self._held()]:
-            query = "SELECT id, head FROM runs_run WHERE worker > '' AND worker = %s"
+            query = f"SELECT id, head FROM {RUNS}_run WHERE worker > '' AND worker = %s"
             heads, now = dict(backend.execute(query, [self._worker]).fetchall()), clock.now()
             for scheduler in schedulers:
                 head, due = heads.get(scheduler.history.run), scheduler.wake_at

@@ -11,6 +11,7 @@ from holdshort.runs.db import backend, statements
 from holdshort.runs.db.clock import clock
 from holdshort.runs.enums import SYSTEM
 from holdshort.runs.journal.transitions import transition
+from holdshort.runs.labels import RUNS
 from holdshort.runs.models import WorkerProcess
 from holdshort.runs.operations.abort import honour_abort
 from holdshort.runs.state import payloads
@@ -33,7 +34,7 @@ class Rescuer:
     def __call__(self) -> bool:
         lease = timedelta(seconds=tuning().lease_seconds)
         # The runs are read first. A worker's row exists before its first claim, so no new worker is mistaken for lost.
-        held = backend.execute("SELECT id, worker, lifecycle FROM runs_run WHERE worker > ''", []).fetchall()
+        held = backend.execute(f"SELECT id, worker, lifecycle FROM {RUNS}_run WHERE worker > ''", []).fetchall()
         now, _ = clock.sync()
         up_since = backend.up_since()
         beats = {row.id: row.beat_at for row in statements.select(WorkerProcess, "true", [], only=("beat_at",))}

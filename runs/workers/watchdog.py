@@ -13,6 +13,7 @@ from holdshort.runs.db.clock import clock
 from holdshort.runs.engine import user_code
 from holdshort.runs.enums import Status
 from holdshort.runs.journal.transitions import transition
+from holdshort.runs.labels import RUNS
 from holdshort.runs.models import Run
 from holdshort.runs.operations import abort
 from holdshort.runs.state import payloads
@@ -43,7 +44,7 @@ class Watchdog:
     def __call__(self) -> bool:
         # The claims are listed before the heads are read, so that a new claim is never mistaken for a lost one.
         if claimed := [(held, held.claim) for held in self._held.copy().values() if held.claim]:
-            query = "SELECT id, head FROM runs_run WHERE worker > '' AND worker = %s"
+            query = f"SELECT id, head FROM {RUNS}_run WHERE worker > '' AND worker = %s"
             heads = dict(backend.execute(query, [self._worker]).fetchall())
             if not self._has_lease():
                 self.after_outage()
