@@ -15,6 +15,7 @@ GRANT SELECT, INSERT, UPDATE ON runs_scope, runs_memoryversion, runs_memoryread 
 GRANT SELECT, INSERT ON runs_memoryvector, runs_embeddingmodel, runs_sentevent TO holdshort_worker;
 GRANT SELECT, INSERT, UPDATE (path) ON runs_storedfile TO holdshort_worker;
 GRANT SELECT, INSERT, UPDATE, DELETE ON runs_worker, runs_liveoutput TO holdshort_worker;
+GRANT SELECT, INSERT, UPDATE, DELETE ON runs_rateslot, runs_ratewait TO holdshort_worker;
 GRANT SELECT ON django_migrations, runs_systemjournal, runs_pruned, approvals_policy TO holdshort_worker;
 
 -- Every process sweeps: it ends maintenance windows, judges alert rules and delivers notifications.

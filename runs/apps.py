@@ -27,7 +27,7 @@ class RunsConfig(AppConfig):
         from holdshort.runs.engine.host import Tracing
         from holdshort.runs.journal.hooks import CommitHooks
         from holdshort.runs.journal.reader import HistoryReader
-        from holdshort.runs.operations import maintenance, timers
+        from holdshort.runs.operations import maintenance, rates, timers
         from holdshort.runs.operations.attachments import AttachmentStore
         from holdshort.runs.queries.scope_search import ScopeSearch
         from holdshort.runs.sdk import attachments
@@ -41,6 +41,7 @@ class RunsConfig(AppConfig):
         self.sweeper = Schedule()
         self.sweeper.add(timers.fire_due, due=timers.next_due)
         self.sweeper.add(maintenance.enforce)
+        self.sweeper.add(rates.sweep)
         attachments.store = AttachmentStore()
         connection_created.connect(backend.on_connection)
 

@@ -12,6 +12,7 @@ from holdshort.runs.labels import RUNS
 from holdshort.runs.state.lifecycle import Lifecycle
 from holdshort.runs.values import Json, plain
 from holdshort.runs.values.attachments import Reference
+from holdshort.runs.values.rates import Rate
 
 # The kinds of entry that `journal.reader` fetches when it reads only some steps of a run.
 _ABOUT_THE_RUN = (
@@ -325,6 +326,39 @@ class Effect(models.Model):
             "state": str(self.state),
             "undoable": self.can_be_undone,
         }
+
+
+class RateSlot(models.Model):
+    """A call that has begun under a rate limit. Change this table and the next only with `operations.rates`."""
+
+    key = models.TextField()
+    at = models.DateTimeField()
+    expires_at = models.DateTimeField(db_index=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["key", "at"], name="slot_by_key")]
+
+
+class RateWait(models.Model):
+    """A call's place in the queue of a rate limit. Calls are served in the order of these ids."""
+
+    key = models.TextField()
+    run = models.ForeignKey(Run, models.DO_NOTHING, related_name="+", db_index=False, db_constraint=False)
+    call = models.TextField()  # its step's number, or its key in an async workflow
+    slots = models.IntegerField(default=1)  # more, if an action must first check facts under the same limit
+    until = models.DateTimeField(db_index=True)  # when it is to ask again
+    missed_at = models.DateTimeField(null=True)  # when a later call first found it overdue
+    calls = models.IntegerField()
+    period = models.DurationField()
+    text = models.TextField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "call", "key"], name="wait_once")]
+        indexes = [models.Index(fields=["key", "id"], name="wait_in_order")]
+
+    @property
+    def rate(self) -> Rate:
+        return Rate(self.key, self.calls, self.period, self.text)
 
 
 class WorkerProcess(models.Model):

@@ -125,6 +125,13 @@ class TestTheCode:
         holdshort.advance("2h")
         assert (decided.output, ignored.output, ignored.gates) == ([True, False], [], [])
 
+    @runs_pages("docs/rate-limits.md")
+    def test_the_limited_summaries(self, holdshort, load):
+        run = holdshort.start(load().summarise_all, ["text"] * 31)
+        assert (run.waiting_on, len(run.steps)) == ("rate_limit", 60)
+        holdshort.advance("1m")
+        assert len(run.output) == 31
+
     @runs_pages("docs/actions.md")
     def test_the_purchase(self, holdshort, load):
         flows = load()

@@ -21,6 +21,7 @@ class Wait(BaseModel):
     name: str
     gate: str | None
     until: str | None
+    rate: str | None = None
 
 
 class Run(BaseModel):

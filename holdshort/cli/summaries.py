@@ -28,7 +28,9 @@ def status_detail(run: Fields) -> str:
             "children": "for its child runs",
             "turn": "for its turn",
             "agent": "for its agent to report the result",
-            "rate_limit": "out a rate limit",
+            "rate_limit": f"to call {wait['name']}, which is limited to {wait['rate']},"
+            if wait.get("rate")
+            else "out a rate limit",
             "start": "to start,",
             "backoff": "to try again",
         }

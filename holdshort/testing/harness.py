@@ -52,6 +52,7 @@ class Harness(Host):
     """The `holdshort` fixture. After each call on it or on a handle, all runs go on until they end or must wait."""
 
     workflows: dict[str, Workflow[..., Any]]
+    has_real_clock = False
 
     def __init__(self) -> None:
         super().__init__("test", {})

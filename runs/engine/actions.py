@@ -7,7 +7,7 @@ from typing import Any
 from holdshort.runs.conf import tuning
 from holdshort.runs.db import backend, statements
 from holdshort.runs.db.clock import clock
-from holdshort.runs.engine import edits, errors, proposals, retries, shared_memory, user_code
+from holdshort.runs.engine import edits, errors, proposals, rates, retries, shared_memory, user_code
 from holdshort.runs.engine.claim import ClaimLost
 from holdshort.runs.engine.execution import Execution
 from holdshort.runs.engine.guards import Guard
@@ -26,6 +26,7 @@ from holdshort.runs.state.entries import stamp
 from holdshort.runs.state.steps import Step
 from holdshort.runs.values import Json, Unstorable, decode, encode, fingerprint, plain, same, titles
 from holdshort.runs.values.durations import format_duration
+from holdshort.runs.values.rates import Rate
 
 _WORKER_LOST = payloads.Error(type="WorkerLost", message="Its worker was lost before the result was recorded.")
 
@@ -77,9 +78,24 @@ async def _start(execution: Execution, action: Action, step: Step) -> None:
     if not step.cleared:
         raise errors.FatalRunError("NotCleared", f"The action {action.name!r} has no approval on record.", step.number)
     guards = execution.guards.on(action)
-    if drifted := await _first_drift(execution, step, guards):
-        execution.transact(partial(_open_drift_gate, execution, action, step, drifted))
+    # Any wait comes before the facts are checked, and the action's own slot is taken only with its start.
+    needed = _rates_needed(action, step, [guard for guard in guards if _has_expired(execution, step, guard)])
+    if needed and (execution.rates.waits(execution) or not rates.have_room(execution, needed)):
         return
+
+    def hold(drift: dict[str, Json], tx: Transition) -> None:
+        if needed:
+            rates.leave(execution)
+        _open_drift_gate(execution, action, step, drift, tx)
+
+    for guard in (guard for guard in guards if _has_expired(execution, step, guard)):
+        if rate := guard.definition.rate:
+            execution.require_step_thread(guard.definition.function, rated=True)
+            if not rates.admit(execution, rate):
+                return
+        if drifted := await _drift(execution, guard):
+            execution.transact(partial(hold, drifted))
+            return
     execution.require_thread(execution.host.function_of(action))
     args, kwargs = action.signature.unbind(decode(step.arguments))
     # If the start waits a long time for the database, the guards must be checked again.
@@ -92,7 +108,9 @@ async def _start(execution: Execution, action: Action, step: Step) -> None:
         if any_detached and proposals.reuse_effect(execution, tx, action, step.arguments, or_proposed=False):
             return None
         if retracted := shared_memory.retraction(execution, tx):
-            _open_drift_gate(execution, action, step, retracted, tx)
+            hold(retracted, tx)
+            return None
+        if action.rate and rates.take(execution, action.rate):
             return None
         call = _record_call(execution, tx, action, step, any_detached=any_detached)
         execution.append(
@@ -123,34 +141,47 @@ def _open_drift_gate(execution: Execution, action: Action, step: Step, drift: di
     execution.open_gate(tx, GateKind.DRIFT, action.name, demands=execution.permitted or step.demands, **content)
 
 
-async def _first_drift(execution: Execution, step: Step, guards: list[Guard]) -> dict[str, Json] | None:
-    """Fetches each expired guard again, and returns a drift gate's content for the first that no longer holds."""
-    for guard in guards:
-        fresh_for = guard.definition.fresh_for
-        checked_at = execution.history.checked_at.get(guard.id, guard.fetched_at)
-        if fresh_for is None or guard.id in step.waived or clock.now() - checked_at < fresh_for:
-            continue
-        fetch, definition = partial(_fetch_again, execution, guard), guard.definition
-        step_context = execution.step_context(definition.labels)
-        outcome = await execution.call(user_code.Request(fetch, definition.function, step_context, definition.timeout))
-        name = guard.step.name
-        if outcome.error is None and outcome.value[1]:
-            execution.record(payloads.FactChecked(guard=guard.id, name=name))
-            continue
-        context = {"guard": guard.id, "run": guard.redo[0], "step": guard.redo[1], "name": name}
-        context |= {"old": plain(guard.step.output), "fetched_at": stamp(guard.fetched_at)}
-        if outcome.error is not None:
-            context["error"] = error = errors.describe(outcome.error)
-            return {
-                "why": [f"The result of {name} has expired, and checking it failed: {error['message']}"],
-                "context": context,
-            }
+def _has_expired(execution: Execution, step: Step, guard: Guard) -> bool:
+    fresh_for = guard.definition.fresh_for
+    checked_at = execution.history.checked_at.get(guard.id, guard.fetched_at)
+    return fresh_for is not None and guard.id not in step.waived and clock.now() - checked_at >= fresh_for
+
+
+def _rates_needed(action: Action, step: Step, expired: list[Guard]) -> list[Rate]:
+    """Returns a rate for each limited call that starting the action takes. Raises if they can never come in time."""
+    needed = [each.rate for each in (*(guard.definition for guard in expired), action) if each.rate]
+    for guard in expired:
+        rate, fresh_for = guard.definition.rate, guard.definition.fresh_for
+        if rate and fresh_for is not None:
+            periods = (sum(other.key == rate.key for other in needed) - 1) // rate.calls
+            if periods and fresh_for <= rate.period * periods:
+                message = (
+                    f"The result of {guard.name} is good for {format_duration(fresh_for)}, so at {rate.text} it would "
+                    f"expire again before {action.name} could start. Raise the rate, or fresh_for."
+                )
+                raise errors.FatalRunError("RateTooLow", message, step.number)
+    return needed
+
+
+async def _drift(execution: Execution, guard: Guard) -> dict[str, Json] | None:
+    """Fetches an expired guard again, and returns a drift gate's content if it no longer holds."""
+    fetch, definition = partial(_fetch_again, execution, guard), guard.definition
+    step_context = execution.step_context(definition.labels)
+    outcome = await execution.call(user_code.Request(fetch, definition.function, step_context, definition.timeout))
+    name = guard.step.name
+    if outcome.error is None and outcome.value[1]:
+        execution.record(payloads.FactChecked(guard=guard.id, name=name))
+        return None
+    context = {"guard": guard.id, "run": guard.redo[0], "step": guard.redo[1], "name": name}
+    context |= {"old": plain(guard.step.output), "fetched_at": stamp(guard.fetched_at)}
+    if outcome.error is not None:
+        context["error"] = error = errors.describe(outcome.error)
+        why = f"The result of {name} has expired, and checking it failed: {error['message']}"
+    else:
+        assert definition.fresh_for is not None
         context["new"] = plain(outcome.value[0])
-        return {
-            "why": [f"The result of {name} is good for {format_duration(fresh_for)}, and it no longer holds."],
-            "context": context,
-        }
-    return None
+        why = f"The result of {name} is good for {format_duration(definition.fresh_for)}, and it no longer holds."
+    return {"why": [why], "context": context}
 
 
 async def _fetch_again(execution: Execution, guard: Guard) -> tuple[Json, bool]:

@@ -26,9 +26,11 @@ from holdshort.runs.models import EffectState, Run
 from holdshort.runs.operations import effects
 from holdshort.runs.operations.gatekeeper import withdraw_gates
 from holdshort.runs.sdk import context
+from holdshort.runs.sdk.definitions import Attemptable
 from holdshort.runs.state import payloads
 from holdshort.runs.state.entries import stamp
 from holdshort.runs.state.history import Edit
+from holdshort.runs.values.rates import Rate
 
 T = TypeVar("T")
 
@@ -126,6 +128,8 @@ class Call(Execution):
 
     def record_cancellation(self) -> None:
         self.renumber()
+        if self.slot_wait or any(isinstance(each, Attemptable) and each.rate for each in self._arguments):
+            self.rates.leave(self)
         if (step := self.step) is None:
             return
 
@@ -149,6 +153,8 @@ class Call(Execution):
             return payloads.Waiting(on=WaitsOn.GATE, name=gate.opened.name, gate=gate.opened.gate)
         if undo and not (step and step.number == undo.step):
             return payloads.Waiting(on=WaitsOn.TURN, name="undo")  # for another branch's `hs.undo`
+        if self.slot_wait and self.slot_wait[1] > clock.now():
+            return self.waiting_for_slot(*self.slot_wait)
         if step is None or step.finished or (step.until and step.until <= clock.now()):
             return None
         until = stamp(step.until) if step.until else None
@@ -244,8 +250,8 @@ class Call(Execution):
             self.needs_thread = self.host.action_threads
             raise Suspended
 
-    def require_step_thread(self, function: Callable[..., Any]) -> None:
-        if not (self.host.step_threads.has_room() or is_async(function)) and self.budget.limits():
+    def require_step_thread(self, function: Callable[..., Any], *, rated: bool = False) -> None:
+        if not (self.host.step_threads.has_room() or is_async(function)) and (rated or self.budget.limits()):
             self.needs_thread = self.host.step_threads
             raise Suspended
 
@@ -264,6 +270,9 @@ class Call(Execution):
 
     def park(self, tx: Transition, on: WaitsOn, until: datetime | None = None) -> None:
         """Does nothing: the run waits only when all its calls do."""
+
+    def await_slot(self, rate: Rate, until: datetime) -> None:
+        self.slot_wait = rate, until
 
     def open_gate(self, tx: Transition, kind: GateKind, name: str, **content: Any) -> None:
         opened = self.gate_payload(tx, kind, name, call=self.key, **content)

@@ -11,7 +11,7 @@ from holdshort.runs.apps import runs_app
 from holdshort.runs.conf import tuning
 from holdshort.runs.db import backend
 from holdshort.runs.db.clock import clock
-from holdshort.runs.engine import shared_memory, user_code
+from holdshort.runs.engine import rates, shared_memory, user_code
 from holdshort.runs.engine.budget import BudgetCheck
 from holdshort.runs.engine.claim import Claim, Crash, Stop
 from holdshort.runs.engine.errors import OF_OTHER_CODE, FatalRunError
@@ -32,6 +32,7 @@ from holdshort.runs.state.entries import stamp
 from holdshort.runs.state.history import Edit
 from holdshort.runs.state.steps import Step
 from holdshort.runs.values import Json, decode
+from holdshort.runs.values.rates import Rate
 
 T = TypeVar("T")
 
@@ -50,6 +51,7 @@ class LiveCall(NamedTuple):
 class Execution:
     key = ""  # of an async workflow's call
     waits_for_other_runs = True  # for another run's gate. An async workflow's call waits by its own history alone
+    slot_wait: tuple[Rate, datetime] | None = None  # the latest wait of such a call for a rate limit
 
     def __init__(self, claim: Claim, host: Host) -> None:
         self.claim, self.host, self.history = claim, host, claim.history
@@ -66,6 +68,7 @@ class Execution:
         self._name, self._kind = "", StepKind.UNDO  # of the current call
         self._overrun = OverrunCheck(self.history, host)
         self.budget = BudgetCheck(self.history, host)
+        self.rates = rates.RateCheck()
         self._began = time.monotonic()
         self._slice: float | None = None
         self._slice_ends = 0.0
@@ -168,8 +171,8 @@ class Execution:
     def require_thread(self, function: Callable[..., Any]) -> None:
         """Puts off an action's start until it can be called at once. A crash would leave a queued one in doubt."""
 
-    def require_step_thread(self, function: Callable[..., Any]) -> None:
-        """Does the same for a new step under a budget, which would otherwise begin long after it was checked."""
+    def require_step_thread(self, function: Callable[..., Any], *, rated: bool = False) -> None:
+        """Does the same for a step under a budget or a rate limit, which must begin soon after that was checked."""
 
     def answer(self) -> Any:
         """Returns or raises the finished call's recorded outcome, so that the first pass and every replay agree."""
@@ -271,6 +274,17 @@ class Execution:
             return False
         self.transact(lambda tx: self.park(tx, step.retry_wait, step.until))
         return True
+
+    def await_slot(self, rate: Rate, until: datetime) -> None:
+        """Waits until a rate limit may have a slot. Raises `Stop` unless that is soon."""
+        if rates.is_near(self, until):
+            rates.sleep(self, until)
+        else:
+            waiting = self.waiting_for_slot(rate, until)
+            self.transact(lambda tx: self.append(tx, waiting))
+
+    def waiting_for_slot(self, rate: Rate, until: datetime) -> payloads.Waiting:
+        return payloads.Waiting(on=WaitsOn.RATE_LIMIT, name=self._name, until=stamp(until), rate=rate.text)
 
     def end(self, outcome: payloads.Completed | payloads.Failed) -> NoReturn:
         while True:

@@ -37,6 +37,8 @@ class Tracing:
 
 
 class Host:
+    has_real_clock = True  # a test's clock is moved, so nothing can be waited for in place
+
     def __init__(self, id: str, workflows: Mapping[str, Workflow[..., Any]]) -> None:
         self.id = id
         self.workflows = workflows

@@ -18,7 +18,7 @@ from holdshort.runs.apps import runs_app
 from holdshort.runs.db import backend
 from holdshort.runs.db.clock import clock
 from holdshort.runs.engine import body as bodies
-from holdshort.runs.engine import shared_memory
+from holdshort.runs.engine import rates, shared_memory
 from holdshort.runs.engine.async_body import AsyncContext
 from holdshort.runs.engine.calls import Call
 from holdshort.runs.engine.claim import Crash, Stop
@@ -49,7 +49,7 @@ class Scheduler:
         self._context, self._exits = contextvars.copy_context(), ExitStack()
         self._ready = self._body.new
         self._blocked: dict[str, Call] = {}
-        self._threadless: dict[str, Call] = {}  # approved actions, and steps under a budget, that wait for a thread
+        self._threadless: dict[str, Call] = {}  # approved actions, and steps under a limit, that wait for a thread
         self._deferred: dict[str, Call] = {}  # see `Call.deferred`
         self._withdrawn: list[Call] = []  # cancelled, perhaps because of a result that is still unverified
         self._speculation = execution.speculation
@@ -177,6 +177,8 @@ class Scheduler:
                 self._wind_down()
             if self._jobs or (self._threadless and not self._halted) or self._awaits_verdicts():
                 return
+            if self._slot_is_near():
+                return
             self._conclude()
 
     def _start(self) -> None:
@@ -210,6 +212,12 @@ class Scheduler:
         if self._verified or self._body.fatal:
             self._speculation.start(self.execution)
         return self._speculation.has_begun and not self._speculation.is_settled(self.history)
+
+    def _slot_is_near(self) -> bool:
+        """Returns whether a rate limit lets a call begin so soon that the run should not park."""
+        if self._halted or not (self.wake_at and rates.is_near(self.execution, self.wake_at)):
+            return False
+        return any(call.slot_wait and call.slot_wait[1] == self.wake_at for call in self._blocked.values())
 
     def _asked_before(self, step: Step, other: Step) -> bool:
         """Returns whether the body made the call of one step before it got the other's outcome."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from holdshort.runs.engine import edits, errors, user_code, verification
+from holdshort.runs.engine import edits, errors, rates, user_code, verification
 from holdshort.runs.engine.execution import Execution
 from holdshort.runs.engine.host import Point
 from holdshort.runs.engine.verification import LOW_CONFIDENCE, Definition
@@ -16,6 +16,7 @@ from holdshort.runs.sdk.context import Arguments
 from holdshort.runs.state import payloads
 from holdshort.runs.state.steps import Step
 from holdshort.runs.values import Unstorable, brief, encode, plain, titles
+from holdshort.runs.values.rates import Rate
 
 
 async def run(execution: Execution, definition: Definition, arguments: Arguments) -> Any:
@@ -38,6 +39,8 @@ async def run(execution: Execution, definition: Definition, arguments: Arguments
             if step is None:
                 execution.require_step_thread(execution.host.function_of(definition))
             spent = bool(failure and not failure.retry_at)
+            if definition.rate and not spent and not _has_slot(execution, definition, definition.rate):
+                continue
             await _attempt(execution, definition, _corrected(execution, definition, arguments), fallback=spent)
     step = execution.step
     if definition.fresh_for is not None and step and step.status == StepStatus.COMPLETED:
@@ -55,6 +58,13 @@ def builtin(execution: Execution, kind: StepKind, name: str, work: Callable[[], 
         done = outcome.entry_fields() | outcome.step_context.written()
         execution.record(execution.completed(preview=brief(shown), output=encode(outcome.value), **done))
     return execution.answer()
+
+
+def _has_slot(execution: Execution, definition: Definition, rate: Rate) -> bool:
+    if execution.rates.waits(execution):
+        return False
+    execution.require_step_thread(execution.host.function_of(definition), rated=True)
+    return rates.admit(execution, rate)
 
 
 def _corrected(execution: Execution, definition: Definition, arguments: Arguments) -> Arguments:

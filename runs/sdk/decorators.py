@@ -28,6 +28,8 @@ class _AttemptOptions(TypedDict, total=False):
     backoff: Duration
     timeout: Duration | None
     sensitive: options.Labels
+    rate: str | None
+    rate_key: str | None
 
 
 class StepOptions(_AttemptOptions, total=False):
@@ -174,12 +176,14 @@ def _name(fn: Callable[..., Any], chosen: str | None) -> str:
 
 
 def _attempts(fn: Callable[..., Any], given: _AttemptOptions) -> dict[str, Any]:
+    name = _name(fn, given.get("name"))
     return {
         "function": fn,
-        "name": _name(fn, given.get("name")),
+        "name": name,
         "named": given.get("name") is not None,
         "retries": options.count(given.get("retries", 0), "retries", least=0),
         "backoff": parse_duration(given.get("backoff", 1), field="backoff"),
         "timeout": options.limit(given.get("timeout"), "timeout"),
         "labels": options.labels(given.get("sensitive")),
+        "rate": options.rate(given.get("rate"), given.get("rate_key"), own=f"{getattr(fn, '__module__', '')}/{name}"),
     }

@@ -13,6 +13,7 @@ from holdshort.runs.schemas.signatures import Signature
 from holdshort.runs.sdk import context, identity
 from holdshort.runs.sdk.identity import REQUIRED, Address
 from holdshort.runs.sdk.outcomes import Skipped
+from holdshort.runs.values.rates import Rate
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -59,6 +60,7 @@ class Attemptable(Definition):
     backoff: timedelta = timedelta(seconds=1)
     timeout: timedelta | None = None
     labels: tuple[str, ...] = ()
+    rate: Rate | None = None
     named: bool = False  # it was given name=, so another function of the module may replace it under that name
 
     def __post_init__(self) -> None:

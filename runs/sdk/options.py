@@ -14,6 +14,7 @@ from holdshort.runs.sdk.outcomes import Duration
 from holdshort.runs.values import printable, titles
 from holdshort.runs.values.durations import parse_duration
 from holdshort.runs.values.numbers import parse_number
+from holdshort.runs.values.rates import Rate, parse_rate
 
 Labels = bool | str | Iterable[str] | None
 Steps = Step[..., Any] | str | Iterable[Step[..., Any] | str]
@@ -50,6 +51,13 @@ def limit(value: Duration | None, option: str) -> timedelta | None:
     if (parsed := duration(value, option)) is not None and not parsed:
         raise Invalid("must be longer than zero. Leave it out for no limit.", field=option)
     return parsed
+
+
+def rate(value: str | None, key: str | None, *, own: str) -> Rate | None:
+    """Returns a step's rate limit. `own` is its key if it shares the limit with no other step."""
+    if value is None and key is not None:
+        raise Invalid("names a limit that steps share, so each of them needs rate too.", field="rate_key")
+    return None if value is None else parse_rate(value, key=own if key is None else name(key, "rate_key"))
 
 
 def callback(fn: Callable[..., Any] | None, option: str, /, *args: str, **kwargs: str) -> Callable[..., Any] | None:

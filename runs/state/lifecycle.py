@@ -16,6 +16,7 @@ class Wait(TypedDict):
     gate: str | None
     until: str | None
     more: NotRequired[int]  # see `payloads.Waiting`
+    rate: NotRequired[str]
 
 
 class Request(TypedDict):
@@ -121,6 +122,8 @@ class Lifecycle:
                 wait = Wait(kind=body.on, step=entry.step, name=body.name, gate=body.gate, until=body.until)
                 if body.more:
                     wait["more"] = body.more
+                if body.rate:
+                    wait["rate"] = body.rate
                 return _RELEASED | {"wait": wait, "rescues": 0}
             case payloads.Paused():
                 return {"pause": Request(by=entry.actor, reason=body.reason, until=body.until, origin=body.origin)}

@@ -184,6 +184,7 @@ class Waiting(Body, kind=Kind.WAITING):
     gate: str | None = None
     until: str | None = None  # with `more`, the earliest of all
     more: int = 0  # how many other calls of an async workflow wait too. Then anything that could end a wait wakes it
+    rate: str = ""  # the limit that it waits under, such as 60/min. Empty after a `RetryAfter`
 
 
 class Woken(Body, kind=Kind.WOKEN):

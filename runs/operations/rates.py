@@ -1,0 +1,142 @@
+"""Rate limits: the calls that have begun, and the queue of those that wait, for each key.
+
+A waiting call holds a place in the queue, and no slot. Its time is only an estimate, and it asks again when it wakes.
+So the limit holds however late that is. Lock a run before a key, and keys in their order.
+"""
+
+from collections.abc import Collection
+from datetime import datetime, timedelta
+
+from django.db.models import F, QuerySet, Sum
+
+from holdshort.runs.conf import tuning
+from holdshort.runs.db import backend, statements
+from holdshort.runs.db.clock import clock
+from holdshort.runs.enums import ENDED, SYSTEM, Status, WaitsOn
+from holdshort.runs.journal.transitions import transition
+from holdshort.runs.models import RateSlot, RateWait
+from holdshort.runs.state import payloads
+from holdshort.runs.values.rates import Rate
+
+_BATCH = 100
+_LONGEST = timedelta(days=100_000)  # keeps an estimate within the calendar
+_WORTH_WAKING = timedelta(seconds=1)
+
+
+def take(rate: Rate, run: str, call: str) -> datetime | None:
+    """Uses a slot for a call that begins now. If it must wait, queues it and returns when to ask again."""
+    with backend.atomic():
+        own, until = _place(rate, run, call)
+        if until:
+            _hold(own, until)
+            return until
+        now = clock.now()
+        statements.insert([RateSlot(key=rate.key, at=now, expires_at=now + rate.period)])
+        if own.slots > 1:
+            RateWait.objects.filter(id=own.pk).update(slots=F("slots") - 1)
+        elif own.pk:
+            own.delete()
+        return None
+
+
+def queue(rate: Rate, run: str, call: str, slots: int) -> datetime | None:
+    """Holds the call's place for several slots, and uses none. Returns when to ask again, or None to go on."""
+    with backend.atomic():
+        own, until = _place(rate, run, call, min(slots, rate.calls))
+        own.slots = slots
+        _hold(own, until or clock.now())
+        return until
+
+
+def leave(run: str, call: str) -> None:
+    """Gives up the call's places."""
+    with backend.atomic():
+        for wait in RateWait.objects.filter(run=run, call=call).order_by("key"):
+            _lock(wait.key)
+            wait.delete()
+
+
+def waits_of(run: str) -> dict[str, RateWait]:
+    """Returns the last place of each of the run's waiting calls."""
+    return {wait.call: wait for wait in RateWait.objects.filter(run=run).order_by("until")}
+
+
+def sweep() -> bool:
+    """Deletes what no longer counts, and wakes calls that have moved up. Returns whether it woke any."""
+    if statements.any_due(RateSlot, "expires_at"):
+        with backend.atomic():
+            backend.serialize("expired slots")
+            RateSlot.objects.filter(expires_at__lte=clock.now()).delete()
+    if not statements.earliest(RateWait, "until"):
+        return False
+    return sum(_move_up(Rate(*rate)) for rate in RateWait.objects.values_list(*Rate._fields).distinct()) > 0
+
+
+def _move_up(rate: Rate) -> int:
+    """Wakes the first calls if those ahead of them have left, so that they get an earlier time. Returns how many."""
+    if (ended := RateWait.objects.filter(key=rate.key, run__status__in=ENDED)).exists():
+        with backend.atomic():
+            _lock(rate.key)
+            ended.delete()
+    now, woken, slots = clock.now(), 0, 0
+    first = list(_waiting(rate.key, now).order_by("id")[: min(rate.calls, _BATCH)])
+    frees = _free_at(rate, now, range(sum(wait.slots for wait in first)))
+    for wait in first:
+        slots += wait.slots
+        if wait.rate == rate and wait.until - frees[slots - 1] > _WORTH_WAKING and wait.run.status == Status.WAITING:
+            woken += _wake(wait, frees[slots - 1])
+    return woken
+
+
+def _wake(wait: RateWait, until: datetime) -> bool:
+    with transition(wait.run_id) as tx:
+        _lock(wait.key)
+        if tx.life.claim or not RateWait.objects.filter(id=wait.pk, until=wait.until).update(until=until):
+            return False
+        if tx.life.wait and (tx.life.wait["kind"] == WaitsOn.RATE_LIMIT or "more" in tx.life.wait):
+            tx.append(payloads.Woken(), actor=SYSTEM)
+        return True
+
+
+def _place(rate: Rate, run: str, call: str, slots: int = 1) -> tuple[RateWait, datetime | None]:
+    """Returns the call's place, the last if it has none yet, and when it gets its slots, unless that is now."""
+    _lock(rate.key)
+    now = clock.now()
+    own = RateWait.objects.filter(key=rate.key, run=run, call=call).first()
+    own = own or RateWait(key=rate.key, run_id=run, call=call)
+    own.calls, own.period, own.text = rate.calls, rate.period, rate.text
+    earlier = {"id__lt": own.pk} if own.pk else {}
+    # Their time to come counts from now, and not from when they were due, since no worker may have been up.
+    RateWait.objects.filter(key=rate.key, until__lte=now, missed_at=None, **earlier).update(missed_at=now)
+    ahead = _waiting(rate.key, now).filter(**earlier).aggregate(slots=Sum("slots"))["slots"] or 0
+    (until,) = _free_at(rate, now, [ahead + slots - 1])
+    return own, until if until > now else None
+
+
+def _hold(wait: RateWait, until: datetime) -> None:
+    wait.until, wait.missed_at = until, None
+    wait.save()
+
+
+def _waiting(key: str, now: datetime) -> QuerySet[RateWait]:
+    """Returns the calls that later ones wait for. One that is paused or long overdue only keeps its place."""
+    absent = now - timedelta(seconds=tuning().lease_seconds)
+    going = RateWait.objects.filter(key=key, run__status__in=(Status.QUEUED, Status.RUNNING, Status.WAITING))
+    return going.exclude(missed_at__lt=absent)
+
+
+def _free_at(rate: Rate, now: datetime, places: Collection[int]) -> list[datetime]:
+    """Returns when a slot is free for each of these places in the queue, if all before it take theirs on time."""
+    used = RateSlot.objects.filter(key=rate.key, at__gt=now - rate.period)
+    unused = rate.calls - used.count()  # below zero if the rate has been lowered
+    wanted = [place % rate.calls - unused for place in places]
+    first, last = max(min(wanted, default=0), 0), max([*wanted, -1])
+    began = dict(enumerate(used.order_by("at").values_list("at", flat=True)[first : last + 1], first))
+    return [
+        began.get(slot, now - rate.period) + rate.period * min(place // rate.calls + 1, _LONGEST // rate.period)
+        for place, slot in zip(places, wanted, strict=True)
+    ]
+
+
+def _lock(key: str) -> None:
+    backend.serialize(f"rate {key}")
