@@ -3,10 +3,12 @@
 import django.db.models.deletion
 from django.db import migrations, models
 
+from holdshort.runs.labels import RUNS
+
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("runs", "0014_attachments"),
+        (RUNS, "0014_attachments"),
     ]
 
     operations = [
@@ -41,7 +43,7 @@ class Migration(migrations.Migration):
                         db_index=False,
                         on_delete=django.db.models.deletion.DO_NOTHING,
                         related_name="+",
-                        to="runs.run",
+                        to=f"{RUNS}.run",
                     ),
                 ),
             ],
