@@ -18,7 +18,7 @@ from holdshort.runs.apps import runs_app
 from holdshort.runs.enums import MASK, Status
 from holdshort.runs.journal import reader
 from holdshort.runs.journal.transitions import descendants
-from holdshort.runs.models import CatalogueEntry, Effect, JournalEntry, LiveOutput, Run
+from holdshort.runs.models import CatalogueEntry, Effect, JournalEntry, LiveOutput, Run, WorkerProcess
 from holdshort.runs.operations import budgets, catalogue, continuation
 from holdshort.runs.queries import counts, pagination, runs
 from holdshort.runs.queries.pagination import Page
@@ -146,6 +146,24 @@ def startable(user: User) -> list[CatalogueEntry]:
 def unserved(user: User, served: set[str], limit: int) -> list[str]:
     """Returns workflows that have queued runs, and are not among those that live workers serve."""
     return heartbeat.unserved(served, permissions.of_teams(user), limit=limit)
+
+
+def live_workers(user: User) -> list[WorkerProcess]:
+    """Returns the live workers, without the runs that the user may not see in what they report."""
+    workers = heartbeat.alive()
+    if permissions.teams(user) is None:
+        return workers
+    for worker in workers:
+        state = worker.state
+        stalled, left = state.get("stalled", []), state.get("left_behind", [])
+        blocker = state["blocked_loop"]["task"].rpartition(" of run ")[2] if state.get("blocked_loop") else ""
+        seen = among(user, [*worker.doing, *stalled, *(each["run"] for each in left), blocker])
+        worker.doing = {run: step for run, step in worker.doing.items() if run in seen}
+        state["stalled"] = [run for run in stalled if run in seen]
+        state["left_behind"] = [each for each in left if each["run"] in seen]
+        if blocker and blocker not in seen:
+            state["blocked_loop"]["task"] = "a step"
+    return workers
 
 
 def queues(user: User) -> dict[str, Any]:

@@ -105,7 +105,10 @@ def copy(connection: psycopg.Connection, plan: Copies, first: int) -> None:
             | {"settled_at": f"{when} + (settled_at - opened_at)"}
             | {name: own(name) for name in ("title", "proposed", "arguments", "memory")},
         ),
-        "approvals_decision": (f"approvals_decision WHERE gate_id = '{gate}'", {"id": "", "gate_id": gate_id}),
+        "approvals_decision": (
+            f"approvals_decision WHERE gate_id = '{gate}'",
+            {"id": "", "gate_id": gate_id, "at": when},
+        ),
     }
     for table, (source, changed) in tables.items():
         columns = [column.name for column in connection.execute(f"SELECT * FROM {table} LIMIT 0").description or ()]

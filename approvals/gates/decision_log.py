@@ -52,7 +52,8 @@ def record(
         },
     )
     decision.gate, decision.seq, decision.version, decision.at = gate, tx.head + 1, gate.version, clock.now()
-    if outcome != GateStatus.OPEN:
+    decision.interim = outcome == GateStatus.OPEN
+    if not decision.interim:
         gate.close(outcome, by=decision.by, reason=decision.reason, at=decision.at)
     if gate.version == seen:
         statements.update(Gate, gate.id, {name: getattr(gate, name) for name in _STATE_FIELDS})

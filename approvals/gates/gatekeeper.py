@@ -6,6 +6,8 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import cast
 
+from django.db.models import Sum
+
 from holdshort.approvals.access.models import User
 from holdshort.approvals.gates import kinds, requirements, signals, status
 from holdshort.approvals.gates.models import BUDGET, Gate
@@ -64,6 +66,7 @@ class PolicyGatekeeper:
             workflow=tx.run.route,
             starter=tx.run.started_by,
             team=tx.run.team,
+            cost=_new_cost(tx.run) if gate.type == GateKind.ACTION else 0,
             opened_at=clock.now(),
             action=gate.name,
             category=gate.category,
@@ -103,6 +106,12 @@ class PolicyGatekeeper:
 
     def alarm(self, tx: Transition, message: str) -> None:
         signals.alarmed.send(Gate, run=tx.run, message=message)
+
+
+def _new_cost(run: Run) -> float:
+    """Returns the part of the run's own cost that none of its gates has counted yet."""
+    counted = Gate.objects.filter(run=run).aggregate(cost=Sum("cost", default=0.0))["cost"] if run.cost else 0
+    return p.add_costs(run.cost, -counted)
 
 
 def add_requirements(gate: Gate) -> list[str]:

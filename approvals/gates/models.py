@@ -41,6 +41,7 @@ class Gate(models.Model):
     team = models.TextField(default="", db_default="")  # its run's
     # |group||group|: those outside the team that a policy asks to decide it
     guests = models.TextField(default="", db_default="")
+    cost = models.FloatField(default=0, db_default=0)  # for an action: what its run had spent since its previous one
 
     # What is to be decided
     action = models.TextField()  # or the step's or the question's name
@@ -153,8 +154,10 @@ class Decision(models.Model):
     version = models.IntegerField()  # the gate's version that it approves. A later edit voids it
     voided = models.TextField(default="", db_default="")  # why the decider may no longer decide, if so
     lost_groups = JsonText(default=list, db_default=[])  # groups that the decider left while the gate was open
+    interim = models.BooleanField(default=False, db_default=False)  # it left the gate open
     via = models.TextField()
     at = models.DateTimeField()
 
     class Meta:
         ordering = ["seq"]
+        indexes = [models.Index(fields=["at"], condition=Q(interim=True), name="decision_interim")]

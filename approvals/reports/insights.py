@@ -10,13 +10,14 @@ from django.db.models.functions import Floor
 
 from holdshort.approvals.access import permissions
 from holdshort.approvals.access.models import User
-from holdshort.approvals.gates.models import Decision, Gate, Via
+from holdshort.approvals.gates.models import Decision, Gate
 from holdshort.approvals.reports import policy_proposals
 from holdshort.approvals.reports.policy_proposals import ProposedPolicy
 from holdshort.runs.db.clock import clock
-from holdshort.runs.enums import SYSTEM, GateKind, GateStatus
+from holdshort.runs.enums import SYSTEM, GateKind, GateStatus, is_person
 from holdshort.runs.errors import Invalid
 from holdshort.runs.models import Effect, EffectState, Run
+from holdshort.runs.state.payloads import add_costs
 from holdshort.runs.values import printable
 
 SLICES = 30
@@ -39,8 +40,8 @@ class Tally:
     undone: int = 0  # side effects, also those that a policy let through
     seconds_to_decide: float | None = None  # on average
     edited_fields: dict[str, int] = field(default_factory=dict)
-    runs: int = 0  # for a workflow only, as is the cost
-    cost: float = 0
+    runs: int = 0  # for a workflow only
+    cost: float = 0  # of a workflow's runs, or of the work that led to an action's gates
 
     def add(self, status: str, count: int, seconds: float) -> None:
         setattr(self, status, getattr(self, status) + count)
@@ -90,11 +91,11 @@ def measure(
         return permissions.of_teams(user, team_column) & Q(**{name: value for name, value in asked.items() if value})
 
     runs = Run.objects.filter(wanted("team", "route"))
-    decisions = Decision.objects.filter(wanted("gate__team", "gate__workflow"), gate__settled_at__range=(since, until))
+    interim = Decision.objects.filter(wanted("gate__team", "gate__workflow"), interim=True, at__range=(since, until))
     settled = Gate.objects.filter(wanted("team", "workflow"), settled_at__range=(since, until))
-    by_people = settled.filter(kind=GateKind.ACTION, status__in=_OUTCOMES).exclude(
-        Q(settled_by=SYSTEM) | Q(settled_by__contains=":")
-    )
+    settled = settled.filter(status__in=_OUTCOMES)
+    by_people = settled.filter(kind=GateKind.ACTION).exclude(Q(settled_by=SYSTEM) | Q(settled_by__contains=":"))
+    operators = defaultdict[str, Tally](Tally)
     width = max((until - since).total_seconds(), 1) / SLICES
     tallies, slices = defaultdict[tuple[str, str], Tally](Tally), [Tally() for _ in range(SLICES)]
 
@@ -104,16 +105,28 @@ def measure(
     def slice_at(number: float) -> Tally:
         return slices[min(max(int(number), 0), SLICES - 1)]
 
-    outcomes = by_people.annotate(slice=place("settled_at")).values_list("workflow", "action", "status", "slice")
-    for name, action, status, at, count, seconds in outcomes.annotate(Count("pk"), waited=_waited()):
-        for tally in (tallies[name, action], tallies[name, ""], slice_at(at)):
-            tally.add(status, count, seconds)
+    # A gate's row tells of the decision that settled it, so one pass over the gates counts nearly all decisions.
+    groups = settled.annotate(slice=place("settled_at")).values(
+        "slice", "settled_by", "status", "kind", "workflow", "action"
+    )
+    for row in groups.annotate(count=Count("*"), waited=_waited(), spent=Sum("cost")):
+        if is_person(row["settled_by"]):
+            counted = [operators[row["settled_by"]]]
+            if row["kind"] == GateKind.ACTION:
+                of_action = tallies[row["workflow"], row["action"]]
+                of_action.cost = add_costs(of_action.cost, row["spent"])
+                counted += [of_action, tallies[row["workflow"], ""], slice_at(row["slice"])]
+            for tally in counted:
+                tally.add(row["status"], row["count"], row["waited"])
+    for by, count, seconds in interim.values_list("by").annotate(Count("pk"), waited=_waited("at", "gate__opened_at")):
+        if is_person(by):
+            operators[by].add(GateStatus.APPROVED, count, seconds)
 
     started = runs.filter(created_at__range=(since, until)).annotate(slice=place("created_at"))
     totals = {"count": Count("pk", filter=Q(kind__in=("workflow", "outside"))), "spent": Sum("cost")}
     for name, at, count, cost in started.values_list("route", "slice").annotate(**totals):
         for tally in (tallies[name, ""], slice_at(at)):
-            tally.runs, tally.cost = tally.runs + count, round(tally.cost + cost, 9)
+            tally.runs, tally.cost = tally.runs + count, add_costs(tally.cost, cost)
 
     undone = Effect.objects.filter(state=EffectState.UNDONE, at__range=(since, until), run__in=runs)
     for name, action, count in undone.values_list("run__route", "action").annotate(Count("pk")):
@@ -128,7 +141,7 @@ def measure(
     ordered = sorted(tallies.values(), key=lambda tally: (-tally.decided, -tally.runs, tally.workflow, tally.action))
     actions, workflows = [t for t in ordered if t.action], [t for t in ordered if not t.action]
     proposals = policy_proposals.among(by_people, [(tally.workflow, tally.action) for tally in actions])
-    return Insights(since, until, actions, workflows, _operators(decisions), slices, proposals)
+    return Insights(since, until, actions, workflows, _by_load(operators), slices, proposals)
 
 
 def _waited(end: str = "settled_at", start: str = "opened_at") -> Sum:
@@ -144,7 +157,6 @@ def _edited_fields(gates: QuerySet[Gate]) -> dict[tuple[str, str], Counter[str]]
     return found
 
 
-def _operators(decisions: QuerySet[Decision]) -> list[Operator]:
-    by_people = decisions.filter(via__in=(Via.PAGE, Via.BATCH, Via.API))
-    rows = by_people.values_list("by").annotate(count=Count("pk"), waited=_waited("at", "gate__opened_at"))
-    return [Operator(name, count, seconds / count) for name, count, seconds in rows.order_by("-count", "by")]
+def _by_load(tallies: dict[str, Tally]) -> list[Operator]:
+    operators = (Operator(name, each.decided, each.seconds_to_decide or 0) for name, each in tallies.items())
+    return sorted(operators, key=lambda operator: (-operator.decisions, operator.name))

@@ -1,7 +1,5 @@
 """The overview page: urgent gates, active and failed runs, workers and trends."""
 
-from decimal import Decimal
-
 from holdshort.approvals import run_queries
 from holdshort.approvals.access.models import User
 from holdshort.approvals.gates import queries as gate_queries
@@ -13,6 +11,7 @@ from holdshort.console.views import inbox, runs
 from holdshort.runs.db.clock import clock
 from holdshort.runs.enums import GateStatus, Status
 from holdshort.runs.models import Run
+from holdshort.runs.operations.budgets import format_cost
 from holdshort.runs.workers import heartbeat
 
 _ROWS = 7
@@ -49,7 +48,7 @@ def _newest(user: User, status: Status, limit: int) -> list[Run]:
 def _charts(found: trends.Trends, open_now: int) -> list[Chart]:
     axis = f"{duration(found.span)} ago", "now"
     waited = "None yet" if found.wait is None else duration(found.wait)
-    cost = format(sum(found.costs, Decimal()).normalize(), ",f")
+    cost = format_cost(float(sum(found.costs)))
     return [
         chart("Runs ended", f"{sum(found.ended):,}", "in all", found.ended, axis),
         chart("Open gates", f"{open_now:,}", "now", found.open_gates, axis),

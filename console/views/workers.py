@@ -6,7 +6,7 @@ from django.http import HttpResponse
 from django.urls import reverse
 
 from holdshort.approvals import run_operations, run_queries
-from holdshort.approvals.access import permissions
+from holdshort.approvals.access.models import User
 from holdshort.approvals.access.permissions import Permission
 from holdshort.console.forms.maintenance import WindowForm
 from holdshort.console.http.decorators import SAME_FOR_ROLE, PageResponse, Request, done, form, page
@@ -21,15 +21,17 @@ from holdshort.runs.workers import heartbeat
 
 @page()
 def show(request: Request) -> PageResponse:
-    alive = heartbeat.alive()
+    alive = run_queries.live_workers(request.user)
     silent = WorkerProcess.objects.exclude(id__in=[worker.id for worker in alive]).order_by("-beat_at")[:10]
     queues = run_queries.queues(request.user)
+    groups = {group for user in User.objects.filter(is_active=True) for group in user.groups}
     context = {
-        "alive": [(*load, _steps_in_flight(load.worker)) for load in heartbeat.loads(_own_runs(request, alive))],
+        "alive": [(*load, _steps_in_flight(load.worker)) for load in heartbeat.loads(alive)],
         "silent": silent,
         "workflows": [
             {
                 "row": row,
+                "team_is_empty": row.options.get("team", "") not in {"", *groups},
                 "queue": queues.get(row.name),
                 "workers": sum(row.name in worker.workflows for worker in alive),
             }
@@ -38,23 +40,6 @@ def show(request: Request) -> PageResponse:
         "actions": catalogue.listed("action"),
     }
     return PageResponse("workers.html", context, cache_key=SAME_FOR_ROLE)
-
-
-def _own_runs(request: Request, workers: list[WorkerProcess]) -> list[WorkerProcess]:
-    """Takes the runs that the user may not see out of what these copies of the workers report."""
-    if permissions.teams(request.user) is None:
-        return workers
-    for worker in workers:
-        state = worker.state
-        stalled, left = state.get("stalled", []), state.get("left_behind", [])
-        blocker = state["blocked_loop"]["task"].rpartition(" of run ")[2] if state.get("blocked_loop") else ""
-        seen = run_queries.among(request.user, [*worker.doing, *stalled, *(each["run"] for each in left), blocker])
-        worker.doing = {run: step for run, step in worker.doing.items() if run in seen}
-        state["stalled"] = [run for run in stalled if run in seen]
-        state["left_behind"] = [each for each in left if each["run"] in seen]
-        if blocker and blocker not in seen:
-            state["blocked_loop"]["task"] = "a step"
-    return workers
 
 
 def _steps_in_flight(worker: WorkerProcess) -> list[tuple[str, Json]]:

@@ -313,3 +313,11 @@ def test_an_outsider_cannot_end_a_team_s_alerts_or_see_a_key_that_a_member_adds(
         memory_operations.Write(scope=name, key="new", value=1, reason="why") for name in (f"{MARK} scope", "rules")
     )
     assert [bool(memory_operations.write(fay, write).team) for write in writes] == [True, False]
+
+
+def test_the_workers_page_warns_of_a_team_with_no_members(holdshort, console_user):
+    holdshort.deploy(payroll)
+    root, warning = console_user("root", "admin"), "Nobody is in its team, finance"
+    assert warning in root.read("/workers/")
+    holdshort.add_user("fay", groups=["finance"])
+    assert warning not in root.read("/workers/")

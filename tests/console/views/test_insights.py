@@ -60,6 +60,22 @@ def test_decisions_and_costs_are_summed_by_action_workflow_and_operator(holdshor
         insights.measure(ada, since=found.until, until=found.since)
 
 
+@pytest.mark.both
+def test_each_of_a_quorum_is_counted_and_a_cost_counts_for_one_gate(holdshort):
+    @hs.workflow
+    def twice():
+        for _ in range(2):
+            assess(), repay(1, Decimal(5))
+
+    holdshort.add_policy(effect="hold", quorum=2)
+    ada, _, run = holdshort.add_user("ada"), holdshort.add_user("bob"), holdshort.start(twice)
+    for name in ("ada", "bob", "bob", "ada"):
+        run.gate.approve(by=name)
+    found = insights.measure(ada)
+    assert [(each.name, each.decisions) for each in found.operators] == [("ada", 2), ("bob", 2)]
+    assert [(each.decided, each.cost) for each in (*found.actions, *found.workflows)] == [(2, 0.2), (2, 0.2)]
+
+
 def test_a_proposal_stops_below_what_was_undone_and_opens_in_the_editor_unsaved(holdshort, record):
     admin = ConsoleClient(holdshort, "root", "admin", ())
     page = admin.get("/insights/").text
