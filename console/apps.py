@@ -14,6 +14,7 @@ class ConsoleConfig(AppConfig):
         from holdshort.console.ui.welcome import Welcome
 
         self.cache: dict[Hashable, Any] = {}  # for `once(keep=True)`
+        self.load_error = ""  # under `serve --reload`: why the app's code does not run
         self.welcome = Welcome()
 
 

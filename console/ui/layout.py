@@ -11,6 +11,7 @@ from holdshort.approvals import run_queries
 from holdshort.approvals.access import permissions
 from holdshort.approvals.access.models import User
 from holdshort.approvals.gates import queries as gate_queries
+from holdshort.console.apps import console_app
 from holdshort.runs.db import backend
 from holdshort.runs.models import MaintenanceWindow
 from holdshort.runs.operations import catalogue, maintenance
@@ -49,6 +50,10 @@ class Layout:
     @cached_property
     def open_gates(self) -> int:
         return gate_queries.count_open(self.user)
+
+    @property
+    def load_error(self) -> str:
+        return console_app().load_error
 
     @cached_property
     def served(self) -> set[str]:

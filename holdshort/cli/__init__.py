@@ -20,6 +20,7 @@ from holdshort.cli import (
     memory,
     policies,
     processes,
+    replay,
     runs,
     start,
 )
@@ -58,6 +59,7 @@ for _command in (
     accounts.token,
     start.run,
     check.check,
+    replay.replay,
     runs.runs,
     gates.gates,
     attachments.attachments,

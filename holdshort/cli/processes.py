@@ -20,13 +20,18 @@ _max_async_runs_option = click.option(
 @options.apps
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True)
+@click.option("--reload", is_flag=True, help="Load APP again whenever a Python file is saved. For development.")
 @_concurrency_option
 @_max_async_runs_option
-def serve(apps: tuple[str, ...], host: str, port: int, concurrency: int, max_async_runs: int | None) -> None:
+def serve(
+    apps: tuple[str, ...], host: str, port: int, reload: bool, concurrency: int, max_async_runs: int | None
+) -> None:
     """Serve the console and the API. In embedded mode, also run the workflows in APP."""
     from holdshort.runtime import logs, setup, shutdown
     from holdshort.runtime.config import Config
 
+    if reload and not apps:
+        raise click.UsageError("Say which code to reload: --app FILE.py, or --app MODULE.")
     config = Config.from_environment()
     setup.prepare(config, serving=host)
     logs.to_terminal()
@@ -44,7 +49,9 @@ def serve(apps: tuple[str, ...], host: str, port: int, concurrency: int, max_asy
             click.echo("With no --app, this server runs no workflows.")
         setup.freeze_gc()
 
-    restart = server.serve(config, listener, apps, concurrency=concurrency, max_async_runs=max_async_runs, ready=ready)
+    restart = server.serve(
+        config, listener, apps, concurrency=concurrency, max_async_runs=max_async_runs, reload=reload, ready=ready
+    )
     shutdown.leave(restart=restart)
 
 

@@ -4,7 +4,7 @@ from functools import partial
 
 import click
 
-from holdshort.cli import connection, options, rewind, summaries, terminal
+from holdshort.cli import connection, options, replay, rewind, summaries, terminal
 from holdshort.cli.terminal import as_text, when
 from holdshort.runs.enums import MemoryKind, Status
 from holdshort.runs.values import Json
@@ -19,7 +19,7 @@ STEPS: terminal.Columns = {
 MEMORY: terminal.Columns = {"Key": "key", "Kind": "kind", "Step": "step", "Author": "author", "Value": "value"}
 
 
-@click.group(commands=[rewind.retry, rewind.rollback])
+@click.group(commands=[rewind.retry, rewind.rollback, replay.export])
 def runs() -> None:
     """List, inspect, pause, retry and roll back runs."""
 

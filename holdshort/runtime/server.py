@@ -105,6 +105,7 @@ def serve(
     *,
     concurrency: int = DEFAULT_CONCURRENCY,
     max_async_runs: int | None = None,
+    reload: bool = False,
     ready: Callable[[], None] = lambda: None,
 ) -> bool:
     """Serves until a signal, or until the process must restart, and returns whether it must.
@@ -116,9 +117,13 @@ def serve(
     # Links in notifications need an address, even if HOLDSHORT_URL is not set.
     settings.HOLDSHORT_URL = config.url or address(listener)
     _allow_many_sockets()
-    workflows, signals = loader.load(apps), Signals()
-    service = None
-    if workflows:
+    workflows, signals = loader.load(() if reload else apps), Signals()
+    service = reloader = None
+    if reload:
+        from holdshort.runtime.reloader import Reloader  # only then is watchfiles loaded
+
+        reloader = Reloader(apps, concurrency=concurrency, max_async_runs=max_async_runs).start()
+    elif workflows:
         service = WorkerService(config, apps, workflows, concurrency=concurrency, max_async_runs=max_async_runs).start()
     sender = None if config.embedded else broker.Sender(config.redis_url).start()
     if config.embedded:
@@ -149,8 +154,8 @@ def serve(
     web.start()
     signals.wait(service.worker.needs_restart if service else None)
     server.should_exit = signals.stop.is_set()  # before a restart, the console answers until the runs are handed back
-    if service:
-        service.stop(signals.force)
+    if running := service or reloader:
+        running.stop(signals.force)
     server.should_exit = True
     web.join(timeout=3)
     if sender:

@@ -1,4 +1,4 @@
-"""Replays unfinished runs against new code before a deploy. It calls no step and writes nothing."""
+"""Replays runs against other code, before a deploy or under a debugger. It calls no step and writes nothing."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -14,6 +14,9 @@ from holdshort.runs.journal import store
 from holdshort.runs.models import Run
 from holdshort.runs.sdk.definitions import Workflow
 from holdshort.runs.state import payloads
+from holdshort.runs.state.history import History
+
+Outcome = payloads.Completed | payloads.Failed | None
 
 
 @dataclass(frozen=True)
@@ -38,9 +41,7 @@ def check_replay(workflows: Mapping[str, Workflow[..., Any]]) -> Iterator[Findin
     unfinished = Run.objects.exclude(status__in=ENDED).exclude(kind="outside")
     for run_id in list(unfinished.order_by("created_at").values_list("id", flat=True)):
         history = store.history(run_id)
-        if history.undo and history.undo.step is None:
-            history.undo = None  # only the replay after the compensation is checked
-        execution = Execution(NoClaim(history, host, ""), host)
+        execution = _unclaimed(history, host)
         outcome = play(execution)
         error = outcome.error if isinstance(outcome, payloads.Failed) else None
         last = history.steps[-1] if history.steps else None
@@ -51,3 +52,16 @@ def check_replay(workflows: Mapping[str, Workflow[..., Any]]) -> Iterator[Findin
         if error and error["type"] not in OF_OTHER_CODE and history.has_unverified:
             error = None  # the workflow may have raised on a result that `verify` is yet to reject
         yield Finding(run_id, history.started.workflow, error)
+
+
+def replay_alone(history: History, workflows: Mapping[str, Workflow[..., Any]]) -> Outcome:
+    """Replays a history with no database. Returns None if the workflow reaches a call that has no recorded result."""
+    if origin := history.started.origin:
+        origin["facts"] = []  # these are in its ancestors' journals, and only a step's own code reads them
+    return play(_unclaimed(history, Host("replay", workflows)))
+
+
+def _unclaimed(history: History, host: Host) -> Execution:
+    if history.undo and history.undo.step is None:
+        history.undo = None  # only what follows the compensation is replayed
+    return Execution(NoClaim(history, host, ""), host)
