@@ -2,10 +2,12 @@
 
 from django.db import migrations, models
 
+from holdshort.runs.labels import RUNS
+
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("runs", "0013_live_output"),
+        (RUNS, "0013_live_output"),
     ]
 
     operations = [
