@@ -18,6 +18,7 @@ class ApprovalsConfig(AppConfig):
         from holdshort.approvals.gates import notices as gate_notices
         from holdshort.approvals.gates.gatekeeper import PolicyGatekeeper
         from holdshort.approvals.notifications import delivery
+        from holdshort.approvals.slack import messages as slack_messages
         from holdshort.runs.apps import runs_app
         from holdshort.runs.models import MaintenanceWindow
 
@@ -31,4 +32,5 @@ class ApprovalsConfig(AppConfig):
         user_changed.connect(eligibility.update_gates)
         signals.opened.connect(gate_notices.opened)
         signals.escalated.connect(gate_notices.escalated)
+        signals.changed.connect(slack_messages.changed)
         signals.alarmed.connect(alarms.alarmed)

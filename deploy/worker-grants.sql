@@ -23,4 +23,5 @@ GRANT SELECT, UPDATE (cancelled), DELETE ON runs_maintenancewindow TO holdshort_
 GRANT SELECT, UPDATE (unserved_since, quiet) ON approvals_alertrule TO holdshort_worker;
 GRANT SELECT, UPDATE (courier, free_at, failures, error) ON approvals_channel TO holdshort_worker;
 GRANT SELECT, INSERT, UPDATE, DELETE ON approvals_alert, approvals_delivery TO holdshort_worker;
+GRANT SELECT, INSERT, DELETE ON approvals_slackmessage TO holdshort_worker;
 COMMIT;

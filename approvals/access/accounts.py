@@ -23,6 +23,8 @@ MIN_PASSWORD = 8
 
 # A name has no colon, so it cannot be mistaken for the actors `policy:NAME` and `worker:ID`.
 _NAME = re.compile(r"\w[\w.@+'-]{0,149}")
+# Slack promises that a member's id is unique only within their workspace.
+_SLACK_ID = re.compile(r"[TE][A-Z0-9]{2,30}/[UW][A-Z0-9]{2,30}")
 
 
 def add_user(name: str, *, role: Role, groups: Iterable[str] = (), password: str | None = None, actor: str) -> User:
@@ -54,6 +56,7 @@ def change_user(
     groups: Iterable[str] | None = None,
     active: bool | None = None,
     password: str | None = None,
+    slack_id: str | None = None,
     restore_tokens: bool = False,
     version: int | None = None,
     actor: str,
@@ -61,7 +64,7 @@ def change_user(
     """Changes what is not None. With `version`, it is refused if someone else has changed the user since.
 
     A new password ends the user's sign-ins, and so does disabling them. Enabling them again revokes their old
-    tokens, unless `restore_tokens` is given.
+    tokens, unless `restore_tokens` is given. An empty `slack_id` unlinks them from Slack.
     """
     named = None if groups is None else group_names(groups, field="groups")
     asked = {"role": role and str(role), "groups": named, "is_active": active}
@@ -77,6 +80,8 @@ def change_user(
             for field, new in asked.items()
             if new is not None and new != getattr(user, field)
         }
+        if slack_id is not None and (linked := _free_slack_id(slack_id, user)) != user.slack_id:
+            changes["slack_id"] = {"from": user.slack_id, "to": linked}
         for field, change in changes.items():
             setattr(user, field, change["to"])
         if password is not None:
@@ -117,6 +122,17 @@ def normalized(name: str) -> str:
 def group_names(groups: Iterable[str], *, field: str) -> list[str]:
     """Returns the group names in lower case and without repeats, or raises `Invalid`."""
     return list(dict.fromkeys(options.group(group, field) for group in groups))
+
+
+def _free_slack_id(text: str, user: User) -> str | None:
+    """Returns the id as it is stored. It may be only one user's, or one person could count twice in a quorum."""
+    if not (slack_id := text.strip().upper()):
+        return None
+    if not _SLACK_ID.fullmatch(slack_id):
+        raise Invalid("must be a workspace's id and a member's, such as T0123ABCD/U0456EFGH.", field="slack_id")
+    if other := User.objects.filter(slack_id=slack_id).exclude(pk=user.pk).first():
+        raise Invalid(f"is linked to {other.name}. Unlink it there first.", field="slack_id")
+    return slack_id
 
 
 def _set_password(user: User, password: str | None) -> None:

@@ -38,6 +38,7 @@ class User(AbstractBaseUser):
     is_active = models.BooleanField(default=True)
     # the user's id at the single sign-on provider
     subject = models.CharField(max_length=1000, null=True, blank=True, unique=True)
+    slack_id = models.CharField(max_length=70, null=True, blank=True, unique=True)  # WORKSPACE/MEMBER
     failures = models.IntegerField(default=0)  # wrong passwords in a row
     locked_until = models.DateTimeField(null=True)
     version = models.IntegerField(default=1, db_default=1)  # rises with each change

@@ -89,6 +89,7 @@ def _act(tx: Transition, gate: Gate, requirement: ApprovalRequirement) -> None:
         to = requirement["escalate_to"] if outcome == OnDeadline.ESCALATE else []
         tx.append(p.DeadlinePassed(gate=gate.id, title=gate.title, escalated_to=to), actor=actor, step=gate.step)
         gate.save()
+        signals.changed.send(Gate, gate=gate)
         if to:
             signals.escalated.send(Gate, gate=gate, requirement=requirement)
         return

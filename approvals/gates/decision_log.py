@@ -1,6 +1,6 @@
 """Records a decision: appends its entry, inserts its row, and updates the gate and the run."""
 
-from holdshort.approvals.gates import requirements
+from holdshort.approvals.gates import requirements, signals
 from holdshort.approvals.gates.models import BUDGET, Decision, Gate
 from holdshort.runs.db import statements
 from holdshort.runs.db.clock import clock
@@ -60,4 +60,5 @@ def record(
     else:
         gate.save()
     statements.insert([decision])
+    signals.changed.send(Gate, gate=gate)
     gate_outcomes.settle(tx, decided, step=gate.step, actor=decision.by, context=gate.context)

@@ -88,7 +88,7 @@ def _decide(user: User, gate_id: str, choice: Choice) -> Gate:
 
 
 def decide_locked(tx: Transition, user: User, gate: Gate, choice: Choice) -> None:
-    _require_current(gate, choice.version)
+    require_current(gate, choice.version)
     verdict = _verdict(gate, choice)
     if error := status.check_eligible(user, gate, verdict):
         raise error
@@ -119,7 +119,8 @@ def _outcome(gate: Gate, verdict: Verdict, approver: Approver) -> GateStatus:
     return GateStatus.EDITED if verdict == Verdict.APPROVE and gate.version > 1 else _OUTCOMES[verdict]
 
 
-def _require_current(gate: Gate, version: int | None) -> None:
+def require_current(gate: Gate, version: int | None) -> None:
+    """Raises `Conflict`, naming who came first, if the gate is settled or is at another version."""
     if error := status.check_open(gate):
         raise error
     if (version or 1) != gate.version:

@@ -3,7 +3,7 @@
 from django.db.models import Exists, OuterRef, Q
 
 from holdshort.approvals.access.models import User
-from holdshort.approvals.gates import status
+from holdshort.approvals.gates import signals, status
 from holdshort.approvals.gates.models import Decision, Gate
 from holdshort.runs.enums import GateStatus
 from holdshort.runs.journal.hooks import announce_change
@@ -26,6 +26,7 @@ def update_gates(before: User, after: User, **signal: object) -> None:
                     _void(decision, before, after)
                 status.index(gate, status.approvers(gate))
                 gate.save(update_fields=["wanted_from", "not_from"])
+                signals.changed.send(Gate, gate=gate)
                 announce_change(run_id)
 
 

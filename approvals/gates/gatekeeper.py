@@ -93,6 +93,7 @@ class PolicyGatekeeper:
         tx.append(replace(gate, demands=row.demands, why=row.why), actor=actor, step=step)
         statements.insert([row])
         signals.opened.send(Gate, gate=row)
+        signals.changed.send(Gate, gate=row)
 
     def withdraw(self, tx: Transition, why: str, *, step: int | None) -> None:
         gates = Gate.objects.filter(run=tx.run, status=GateStatus.OPEN).order_by("seq")
@@ -101,6 +102,7 @@ class PolicyGatekeeper:
             entry = tx.append(p.GateWithdrawn(gate=row.id, why=why), actor=SYSTEM, step=row.step)
             row.close(GateStatus.WITHDRAWN, by=SYSTEM, reason=why, at=entry.at)
             row.save()
+            signals.changed.send(Gate, gate=row)
             if row.topic == BUDGET:
                 budgets.wake_waiting(tx)
 

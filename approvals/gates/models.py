@@ -23,6 +23,7 @@ class Via(StrEnum):
     PAGE = "page"
     BATCH = "batch"
     API = "api"
+    SLACK = "slack"
     DEADLINE = "deadline"
     POLICY = "policy"  # a policy allowed an outside agent's request
 

@@ -11,7 +11,7 @@ from holdshort.approvals import lookups, versions
 from holdshort.approvals.access import permissions
 from holdshort.approvals.access.models import User
 from holdshort.approvals.notifications import outbox, senders
-from holdshort.approvals.notifications.models import Channel, ChannelKind, Delivery, DeliveryStatus
+from holdshort.approvals.notifications.models import Channel, ChannelKind, Delivery, DeliveryStatus, SlackMessage
 from holdshort.approvals.notifications.senders import webhook
 from holdshort.runs.db import backend
 from holdshort.runs.db.clock import clock
@@ -83,6 +83,7 @@ def delete(user: User, key: str, *, version: int | None, uses: Callable[[], Mapp
             raise Conflict(f"The channel “{channel.name}” is in use by {', '.join(using)}. Take it out there first.")
         Channel.objects.filter(id=channel.id).delete()
         _fail_pending(channel.name)
+        SlackMessage.objects.filter(channel=channel.name).delete()
         _record("channel_deleted", channel, f"Deleted the channel “{channel.name}”.", user)
 
 

@@ -8,8 +8,8 @@ from datetime import timedelta
 from django.db.models import Exists, F, OuterRef, QuerySet
 
 from holdshort.approvals.notifications import outbox, senders
-from holdshort.approvals.notifications.models import Channel, Delivery, DeliveryStatus
-from holdshort.approvals.notifications.senders import failures, mail
+from holdshort.approvals.notifications.models import Channel, ChannelKind, Delivery, DeliveryStatus
+from holdshort.approvals.notifications.senders import failures, mail, slack
 from holdshort.runs.db import backend, statements
 from holdshort.runs.db.clock import clock
 from holdshort.runs.enums import SYSTEM
@@ -69,6 +69,10 @@ def _deliver_next(name: str) -> bool:
             _give_up(outbox.pending(name), failures.GONE)
             announce_change(SYSTEM)
             return False
+        if outbox.is_replaced(delivery):
+            outbox.withdraw(delivery)
+            announce_change(SYSTEM)
+            return True
         Channel.objects.filter(id=channel.id).update(courier=courier, free_at=now + LEASE)
     backend.disconnect()  # return the connection to the pool, since the destination may be slow
     failure = senders.send(channel, delivery)
@@ -81,7 +85,7 @@ def _deliver_next(name: str) -> bool:
 def _record(channel: Channel, delivery: Delivery, courier: str, failure: failures.Undelivered | None) -> None:
     now, error, row = clock.now(), str(failure or ""), Delivery.objects.filter(id=delivery.id)
     # The whole channel backs off too, or a thousand messages would each try the same dead destination.
-    pause = timedelta()
+    pause = slack.PAUSE if channel.kind == ChannelKind.SLACK else timedelta()
     if failure and not isinstance(failure, failures.PartlyDelivered):
         pause = max(_backoff(channel.failures, _MAX_CHANNEL_BACKOFF), failure.retry_after)
     with backend.atomic():

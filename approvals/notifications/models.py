@@ -10,6 +10,7 @@ class ChannelKind(StrEnum):
     EMAIL = "email"
     WEBHOOK = "webhook"
     APPRISE = "apprise"
+    SLACK = "slack"
 
 
 class Channel(models.Model):
@@ -36,7 +37,7 @@ class DeliveryStatus(StrEnum):
     PENDING = "pending"
     SENT = "sent"
     FAILED = "failed"
-    WITHDRAWN = "withdrawn"  # its alerts resolved before it could be sent
+    WITHDRAWN = "withdrawn"  # its alerts resolved, or its gate changed again, before it could be sent
 
 
 class Delivery(models.Model):
@@ -50,6 +51,7 @@ class Delivery(models.Model):
     body = models.TextField()
     path = models.TextField()  # the console's page that it links to
     data = JsonText()
+    gate = models.TextField(default="", db_default="")  # set if it replaces the earlier message about this gate
     created_at = models.DateTimeField()
 
     status = models.TextField(default=DeliveryStatus.PENDING)
@@ -64,3 +66,12 @@ class Delivery(models.Model):
             models.Index(fields=["channel", "id"], name="delivery_by_channel"),
             models.Index(fields=["created_at"], name="delivery_by_age"),
         ]
+
+
+class SlackMessage(models.Model):
+    """The message in Slack that shows an open gate, kept so that it can be updated."""
+
+    channel = models.TextField()
+    gate = models.TextField(db_index=True)
+    conversation = models.TextField()
+    ts = models.TextField()  # Slack's id for the message

@@ -31,6 +31,7 @@ class Message:
     path: str
     data: dict[str, Json] = field(default_factory=dict)
     teams: Sequence[str] = ()  # if there are any, only their channels may be told
+    gate: str = ""  # set if it replaces the earlier message about this gate, as Slack allows
 
 
 def put(message: Message, channels: Iterable[str]) -> None:
@@ -51,6 +52,7 @@ def addressed(message: Message, channel: str, team: str) -> Delivery:
         body="\n".join(_one_line(line, 1000) for line in message.lines),
         path=message.path,
         data=message.data,
+        gate=message.gate,
         created_at=now,
         next_at=now,
     )
@@ -66,6 +68,12 @@ def reword(delivery: Delivery, message: Message) -> None:
 def withdraw(delivery: Delivery) -> None:
     """Takes a pending delivery out of the outbox. It stays in the log."""
     pending(delivery.channel).filter(id=delivery.pk).update(status=DeliveryStatus.WITHDRAWN, next_at=None)
+
+
+def is_replaced(delivery: Delivery) -> bool:
+    """Returns whether a later message shows the same gate, so that this one would put an old state back."""
+    later = Delivery.objects.filter(channel=delivery.channel, gate=delivery.gate, id__gt=delivery.pk)
+    return bool(delivery.gate) and later.exists()
 
 
 def log(user: User, *, channel: str = "", status: DeliveryStatus | None = None) -> QuerySet[Delivery]:

@@ -21,6 +21,7 @@ class UserForm(VersionForm):
     role = Choice(Role)
     groups = Text()
     active = Checkbox()
+    slack_id = Text()
     password = Text(strip=False, empty_value=None)
     restore_tokens = Checkbox()
 
@@ -35,6 +36,8 @@ class UserForm(VersionForm):
         for field in ("role", "groups", "active"):
             if self.cleaned_data["existing"] and self.data.get(field, "") == self.data.get(f"opened_{field}"):
                 self.cleaned_data[field] = None
+        if self.data.get("slack_id") == self.data.get("opened_slack_id"):
+            self.cleaned_data["slack_id"] = None
         return self.cleaned_data
 
 

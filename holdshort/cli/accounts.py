@@ -50,6 +50,7 @@ def add_user(name: str, role: str, groups: tuple[str, ...], password_stdin: bool
 @click.option("--no-groups", is_flag=True, help="Take the user out of all groups.")
 @click.option("--enable/--disable", "active", default=None, help="A disabled user's sign-ins and tokens stop working.")
 @click.option("--restore-tokens", is_flag=True, help="With --enable: keep their old tokens, rather than revoke them.")
+@click.option("--slack-id", metavar="WORKSPACE/MEMBER", help="Let this member of Slack decide as the user. '' unlinks.")
 @options.version
 @click.option("--password", "ask", is_flag=True, help="Ask for a new password.")
 @_password_option
@@ -60,11 +61,12 @@ def change_user(
     no_groups: bool,
     active: bool | None,
     restore_tokens: bool,
+    slack_id: str | None,
     version: int | None,
     ask: bool,
     password_stdin: bool,
 ) -> None:
-    """Change a user's role, groups or password, or disable them."""
+    """Change a user's role, groups, password or link to Slack, or disable them."""
     open_database()
     from holdshort.approvals.access import accounts
     from holdshort.approvals.access.models import Role
@@ -77,12 +79,15 @@ def change_user(
         groups=groups if groups or no_groups else None,
         active=active,
         password=_password(password_stdin, ask=ask),
+        slack_id=slack_id,
         restore_tokens=restore_tokens,
         version=version,
         actor=SYSTEM,
     )
     state = "" if changed.is_active else ", and is disabled"
     click.echo(f"{changed.name} has the role {changed.role}, is in {', '.join(changed.groups) or 'no group'}{state}.")
+    if slack_id is not None:
+        click.echo(f"In Slack they are {changed.slack_id}." if changed.slack_id else "They are not linked to Slack.")
     if revoked := had - tokens.count():
         click.echo(f"Revoked their tokens from before they were disabled: {revoked}. `token add` makes a new one.")
 
@@ -136,7 +141,8 @@ def list_users(as_json: bool) -> None:
     open_database()
     from holdshort.approvals.access.models import User
 
-    rows = User.objects.order_by("name").values("name", "role", "groups", "is_active", "last_login", "version")
+    fields = ("name", "role", "groups", "is_active", "last_login", "version", "slack_id")
+    rows = User.objects.order_by("name").values(*fields)
     _show(rows, as_json, "No users.")
 
 

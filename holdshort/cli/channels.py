@@ -12,7 +12,7 @@ from holdshort.cli.terminal import when
 target_option = click.option(
     "--target",
     required=True,
-    help="Addresses, or a URL. Give - to read it from standard input, and keep it out of the shell's history.",
+    help="Addresses, a URL, or Slack's id and tokens. Give - to read it from standard input, not the command line.",
 )
 
 
@@ -38,7 +38,7 @@ def list_channels(as_json: bool) -> None:
 
 @channels.command()
 @click.argument("name")
-@click.option("--kind", type=options.choice(["email", "webhook", "apprise"]), required=True)
+@click.option("--kind", type=options.choice(["email", "webhook", "apprise", "slack"]), required=True)
 @target_option
 @click.option("--team", help="Only a team's own channels hear of its runs.")
 @options.as_json

@@ -15,6 +15,7 @@ from django.conf import settings
 
 from holdshort.approvals.audit.job import AuditJob
 from holdshort.approvals.gates.filters import SOURCES
+from holdshort.approvals.slack.listener import Listener
 from holdshort.console.asgi import application
 from holdshort.runs.apps import runs_app
 from holdshort.runs.db import backend
@@ -132,6 +133,7 @@ def serve(
         sweeper.Loop("indexer", [Indexer(SOURCES)], interval=1).start()
     start_sweeping()
     sweeper.Loop("audit", [AuditJob()]).start()
+    sweeper.Loop("slack", [Listener()], interval=1).start()
     ready()
     backend.disconnect()
 

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.deployment import ROOT
 from tests.support.receivers import Receiver
+from tests.support.slack import Slack
 from tests.support.waits import until
 
 FORBIDDEN = [
@@ -38,15 +39,20 @@ def test_a_worker_does_its_job_under_grants_that_keep_it_from_journal_users_and_
     worker = deployment.worker(apps=["tests.support.shop"], env={"HOLDSHORT_DATABASE_URL": narrow})
     api = deployment.api("root", "admin")
 
-    with Receiver() as receiver:
+    with Receiver() as receiver, Slack() as slack:
+        api.post("/channels", json={"name": "ops", "kind": "slack", "target": slack.target()})
         api.post("/channels", json={"name": "hook", "kind": "webhook", "target": receiver.url})
         api.post("/alert-rules", json={"name": "slow", "condition": "gate_open", "after": "1s", "notify": ["hook"]})
-        api.post("/policies", json={"name": "p", "effect": "hold", "deadline": "5s", "on_deadline": "approve"})
+        hold = {"name": "p", "effect": "hold", "deadline": "5s", "on_deadline": "approve", "notify": ["ops"]}
+        api.post("/policies", json=hold)
         api.gate(api.start("refund_order", "r", order_id="A7"))
+        until(lambda: api.items("/deliveries", channel="ops", status="sent"))
         deployment.server.kill()  # so that the worker alone must raise the alert and act on the deadline
         until(lambda: receiver.posts)
         with psycopg.connect(narrow, autocommit=True) as connection:
             until(lambda: connection.execute("SELECT 1 FROM runs_run WHERE status = 'completed'").fetchone())
+            until(lambda: not connection.execute("SELECT 1 FROM approvals_slackmessage").fetchone())
+            assert "approved this gate" in slack.posted()[0].text
             for statement in FORBIDDEN:
                 with pytest.raises(psycopg.errors.InsufficientPrivilege):
                     connection.execute(statement)

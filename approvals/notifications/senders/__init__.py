@@ -9,13 +9,18 @@ import threading
 from django.conf import settings
 
 from holdshort.approvals.notifications.models import Channel, ChannelKind, Delivery
-from holdshort.approvals.notifications.senders import failures, mail, services, webhook
+from holdshort.approvals.notifications.senders import failures, mail, services, slack, webhook
 from holdshort.runs.errors import Invalid
 
 ATTEMPT_SECONDS = 20
 MAX_TARGET = 4000
 
-_SENDERS = {ChannelKind.EMAIL: mail, ChannelKind.WEBHOOK: webhook, ChannelKind.APPRISE: services}
+_SENDERS = {
+    ChannelKind.EMAIL: mail,
+    ChannelKind.WEBHOOK: webhook,
+    ChannelKind.APPRISE: services,
+    ChannelKind.SLACK: slack,
+}
 
 
 def describe(kind: ChannelKind, target: str) -> str:

@@ -51,11 +51,11 @@ def send(channel: Channel, delivery: Delivery, link: str) -> None:
         if response.status_code == httpx.codes.GONE:
             raise failures.Undelivered(failures.GONE)
         if not response.is_success:
-            wait = _retry_after(response.headers.get("retry-after", ""))
+            wait = retry_after(response.headers.get("retry-after", ""))
             raise failures.answered(response.status_code, retry_after=wait)
 
 
-def _retry_after(header: str) -> timedelta:
+def retry_after(header: str) -> timedelta:
     """Returns the wait that a `Retry-After` asks for, as seconds or as a date, up to a day."""
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header):
         seconds = float(header)

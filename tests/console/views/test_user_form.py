@@ -68,3 +68,14 @@ def test_a_name_with_an_apostrophe_signs_in_decides_and_stays_text(holdshort, ro
     assert root.send(form(root, name), groups="finance").status_code == 302
     with pytest.raises(Invalid, match="""token add 'o'"'"'brien@"""):
         tokens.add_as(accounts.find("root"), name, label="", lasts=None)
+
+
+def test_a_stale_form_never_links_a_user_whom_another_admin_unlinked_from_slack(root, console_user):
+    console_user("ada")
+    root.send(form(root, "ada"), slack_id="T0ACME/U0ADA")
+    assert "linked to Slack" in root.read("/settings/users/")
+    stale, bob = form(root, "ada"), console_user("bob", "admin")
+    bob.send(form(bob, "ada"), slack_id="")
+    assert "slack_id from T0ACME/U0ADA to unset" in response_text(root.send(stale, groups="finance"))
+    root.send(stale, groups="finance", version=3)
+    assert (accounts.find("ada").groups, accounts.find("ada").slack_id) == (["finance"], None)
