@@ -18,6 +18,8 @@ class ApprovalsConfig(AppConfig):
         from holdshort.approvals.gates import notices as gate_notices
         from holdshort.approvals.gates.gatekeeper import PolicyGatekeeper
         from holdshort.approvals.notifications import delivery
+        from holdshort.approvals.schedules import firing
+        from holdshort.approvals.schedules import operations as schedules
         from holdshort.approvals.slack import messages as slack_messages
         from holdshort.runs.apps import runs_app
         from holdshort.runs.models import MaintenanceWindow
@@ -25,11 +27,13 @@ class ApprovalsConfig(AppConfig):
         runs_app().gatekeeper = PolicyGatekeeper()
         sweeper = runs_app().sweeper
         sweeper.add(deadlines.enforce_due, due=deadlines.next_due)
+        sweeper.add(firing.sweep, due=firing.next_due)
         sweeper.add(alert_evaluator.AlertEvaluator())
         sweeper.add(alert_notices.announce_due)
         sweeper.add(delivery.Dispatcher())
         post_delete.connect(deadlines.window_deleted, sender=MaintenanceWindow)
         user_changed.connect(eligibility.update_gates)
+        user_changed.connect(schedules.follow_user)
         signals.opened.connect(gate_notices.opened)
         signals.escalated.connect(gate_notices.escalated)
         signals.changed.connect(slack_messages.changed)

@@ -5,4 +5,5 @@ import holdshort.approvals.alerts.models
 import holdshort.approvals.audit.models
 import holdshort.approvals.gates.models
 import holdshort.approvals.notifications.models
-import holdshort.approvals.policies.models  # noqa: F401
+import holdshort.approvals.policies.models
+import holdshort.approvals.schedules.models  # noqa: F401

@@ -1,4 +1,4 @@
-"""Refuses a change to a user, policy, alert rule, channel or window that has changed since it was read.
+"""Refuses a change to a user, policy, alert rule, channel, window or schedule that has changed since it was read.
 
 Each of them has a `version`. The system journal's entries about one carry its `id` and the `version` that they made,
 which is how an error can say who changed what.
@@ -42,6 +42,7 @@ USER = Setting("user", "user_added", "user_changed", identity="name")
 POLICY = Setting("policy", "policy_added", "policy_changed", "policy_deleted", identity="name")
 ALERT_RULE = Setting("alert rule", "alert_rule_added", "alert_rule_changed", "alert_rule_deleted")
 CHANNEL = Setting("channel", "channel_added", "channel_changed", "channel_deleted")
+SCHEDULE = Setting("schedule", "schedule_added", "schedule_changed", "schedule_deleted")
 WINDOW = Setting("maintenance window", "maintenance_scheduled", deleted="maintenance_cancelled")
 
 
@@ -69,6 +70,9 @@ class Change:
                 switched = "enabled" if change["to"] else "disabled"
                 yield from [switched] if field == "is_active" else _differences(change["from"], change["to"], field)
             yield from ["a new password"] * payload["password"]
+        elif self.setting == SCHEDULE:  # its input may be sensitive
+            yield from _differences(payload["before"], payload["schedule"], "")
+            yield from ["a new input"] * payload["new_input"]
         else:
             yield from _differences(payload["before"], payload["policy" if self.setting == POLICY else "rule"], "")
 

@@ -4,7 +4,7 @@
 --     psql "$HOLDSHORT_DATABASE_URL" -f worker-grants.sql
 --
 -- A worker can then append to journals, but not change or delete an entry, and it cannot touch users, tokens,
--- sign-ins, policies, alert rules, the targets of channels, or seals.
+-- sign-ins, policies, schedules, alert rules, the targets of channels, or seals.
 
 BEGIN;
 REVOKE ALL ON ALL TABLES IN SCHEMA public FROM holdshort_worker;
@@ -18,7 +18,8 @@ GRANT SELECT, INSERT, UPDATE, DELETE ON runs_worker, runs_liveoutput TO holdshor
 GRANT SELECT, INSERT, UPDATE, DELETE ON runs_rateslot, runs_ratewait TO holdshort_worker;
 GRANT SELECT ON django_migrations, runs_systemjournal, runs_pruned, approvals_policy TO holdshort_worker;
 
--- Every process sweeps: it ends maintenance windows, judges alert rules and delivers notifications.
+-- Every process sweeps: it fires schedules, ends maintenance windows, judges alert rules and delivers notifications.
+GRANT SELECT, UPDATE (next_at, last_at, queued, missed_at, missed_why) ON approvals_schedule TO holdshort_worker;
 GRANT SELECT, UPDATE (cancelled), DELETE ON runs_maintenancewindow TO holdshort_worker;
 GRANT SELECT, UPDATE (unserved_since, quiet) ON approvals_alertrule TO holdshort_worker;
 GRANT SELECT, UPDATE (courier, free_at, failures, error) ON approvals_channel TO holdshort_worker;

@@ -20,6 +20,8 @@ _ABOUT_THE_RUN = (
     *("undo_requested", "undone", "undo_ended", "decided", "paused", "resumed", "abort_requested"),
 )
 
+_SCHEDULED = Q(schedule__isnull=False)
+
 BY_A_PERSON = ~Q(actor=SYSTEM) & ~Q(actor__contains=":")
 """The filter for entries whose actor is a user, as `is_person` decides."""
 
@@ -63,6 +65,8 @@ class Run(models.Model):
     started_by = models.TextField()
     created_at = models.DateTimeField()
     team = models.TextField(default="", db_default="")  # empty if the run is everyone's
+    schedule = models.BigIntegerField(null=True)  # the id of the schedule that started it, or its chain
+    starters = models.TextField(default="", db_default="")  # for a schedule's run and its family: see `Started`
 
     # Its place in a tree of runs
     root = models.TextField()
@@ -117,6 +121,9 @@ class Run(models.Model):
             models.Index(fields=["worker"], condition=Q(worker__gt=""), name="run_held"),
             models.Index(fields=["chain", "generation"], condition=Q(chain__gt=""), name="run_chain"),
             models.Index(fields=["team", "created_at", "id"], condition=Q(team__gt=""), name="run_by_team"),
+            models.Index(fields=["schedule", "created_at"], condition=_SCHEDULED, name="run_by_schedule"),
+            models.Index(fields=["schedule", "status"], condition=_SCHEDULED, name="run_of_schedule"),
+            models.Index(fields=["schedule"], condition=_SCHEDULED & Q(masked=True), name="run_masked_of_schedule"),
         ]
 
     @property

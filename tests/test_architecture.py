@@ -16,7 +16,9 @@ def test_every_file_that_the_map_names_exists_and_every_package_is_on_it():
 
 def test_the_console_queries_no_table_that_holds_the_values_of_runs():
     """`lint-imports` keeps it from the unmasked queries. This keeps it from writing its own."""
-    manager = re.compile(r"\b(Run|Gate|Decision|JournalEntry|Effect|Alert|Scope|MemoryVersion|MemoryRead)\.objects\b")
+    manager = re.compile(
+        r"\b(Run|Gate|Decision|JournalEntry|Effect|Alert|Schedule|Scope|MemoryVersion|MemoryRead)\.objects\b"
+    )
     assert [str(file) for file in (ROOT / "console").rglob("*.py") if manager.search(file.read_text())] == []
 
 

@@ -132,6 +132,14 @@ class TestTheCode:
         holdshort.advance("1m")
         assert len(run.output) == 31
 
+    @runs_pages("docs/schedules.md")
+    def test_the_schedule(self, holdshort, load, token):
+        holdshort.deploy(hs.workflow(lambda region: region, name="report"))
+        load()
+        holdshort.advance("20m")
+        with hs.Client() as client:
+            assert [run.output for run in client.runs()] == ["south", "south"]
+
     @runs_pages("docs/actions.md")
     def test_the_purchase(self, holdshort, load):
         flows = load()

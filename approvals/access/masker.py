@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from holdshort.approvals.access import masks, permissions
 from holdshort.approvals.access.models import Reveal, User
@@ -48,6 +48,12 @@ class Masker:
         if (user := self._user) and permissions.has_permission(user, permissions.Permission.REVEAL):
             scopes = scopes.exclude(journal__in=Reveal.objects.filter(user=user, until__gt=clock.now()).values("root"))
         return set(scopes.values_list("journal", flat=True))
+
+    def has_revealed(self, runs: QuerySet[Run]) -> bool:
+        """Says whether the user has revealed any of these runs."""
+        if not ((user := self._user) and permissions.has_permission(user, permissions.Permission.REVEAL)):
+            return False
+        return runs.filter(id__in=Reveal.objects.filter(user=user, until__gt=clock.now()).values("root")).exists()
 
     def hides_tree(self, run: Run) -> bool:
         """Says whether this run, or any child run in its tree, is masked. A plan may quote any of them."""

@@ -19,7 +19,7 @@ class Permission(Enum):
     READ = "read the console, the audit trail or others' runs"
     START = "start runs or send events"
     DECIDE = "decide or assign gates"
-    INTERVENE = "pause, resume, abort, retry or roll back runs"
+    INTERVENE = "pause, resume, abort, retry or roll back runs, or manage schedules"
     REVEAL = "reveal sensitive values"
     ALERT = "manage alerts or their rules, or verify the audit trail"
     ADMINISTER = "manage policies, users or notification channels"

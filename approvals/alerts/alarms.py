@@ -11,7 +11,7 @@ from holdshort.runs.models import Run
 from holdshort.runs.values import printable
 
 
-def raise_alarm(message: str, *, run: Run | None = None, key: str = "") -> None:
+def raise_alarm(message: str, *, run: Run | None = None, key: str = "", workflow: str = "", team: str = "") -> None:
     """Raises an alarm in the caller's transaction, unless one with this `key` is unresolved.
 
     Channels get the message only if it is not about a run, since one about a run may quote its values.
@@ -20,8 +20,8 @@ def raise_alarm(message: str, *, run: Run | None = None, key: str = "") -> None:
     alarm = Alert(
         subject=key or uuid.uuid4().hex,
         run=run.id if run else "",
-        workflow=run.route if run else "",
-        team=run.team if run else "",
+        workflow=run.route if run else workflow,
+        team=run.team if run else team,
         message=printable(message.removesuffix("."), 1000),
         status=AlertStatus.FIRING,
         since=now,

@@ -12,6 +12,7 @@ from holdshort.approvals.audit.keys import Key
 from holdshort.approvals.audit.models import SealedHead
 from holdshort.approvals.gates.filters import SOURCES
 from holdshort.approvals.gates.models import Decision, Gate
+from holdshort.approvals.schedules.models import Schedule
 from holdshort.runs.db import backend
 from holdshort.runs.enums import ENDED, Status, scope_of
 from holdshort.runs.errors import Conflict
@@ -112,6 +113,8 @@ def prune(trees: Sequence[Tree], *, actor: str) -> int:
         chosen = trees[first : first + _CHUNK]
         with backend.atomic():
             roots = [tree[0][0] for tree in chosen]
+            sensitive = Run.objects.filter(id__in=roots, masked=True).values("schedule")
+            Schedule.objects.filter(id__in=sensitive).update(masked=True)  # its input stays masked without these runs
             list(Run.objects.filter(id__in=roots).select_for_update().order_by("id").values_list("id"))
             unchanged = [tree for tree in _trees(roots) if tree in chosen]
             if heads := [head for tree in unchanged for head in tree]:

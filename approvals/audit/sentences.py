@@ -89,6 +89,8 @@ def _in_run(body: p.Payload, step: int | None, actor: str) -> str:
             return _decided(body)
         case p.Rewound():
             return _rewound(body, step)
+        case p.Started() if body.starters:
+            return f"started {body.workflow} from a schedule, for {', '.join(_few(body.starters))}"
         case p.Started():
             return f"started {body.workflow}" + (f", continuing run {body.previous['run']}" if body.previous else "")
         case p.InputChecked():

@@ -123,7 +123,11 @@ def add_requirements(gate: Gate) -> list[str]:
     had = {requirement["policy"] for requirement in gate.demands}
     proposal, now = gate.proposal(gate.arguments), clock.now()
     new = [rule for rule in policy_evaluator.judge(store.rules(), proposal).holds if rule.name not in had]
-    added = (requirements.of(rule, opened_at=now, may_settle=_may_settle(rule, gate, proposal)) for rule in new)
+    starters = gate.run.starters.split() if new else []
+    added = (
+        requirements.of(rule, opened_at=now, may_settle=_may_settle(rule, gate, proposal), starters=starters)
+        for rule in new
+    )
     gate.demands = [*gate.demands, *added]
     return [rule.name for rule in new]
 

@@ -23,6 +23,7 @@ class ApprovalRequirement(TypedDict):
     groups: list[str]
     quorum: int
     allow_starter: bool
+    starters: NotRequired[list[str]]  # those who count as the starter too, since they set up the run's schedule
     notify: NotRequired[list[str]]
     due: NotRequired[str]
     on_deadline: NotRequired[str]
@@ -58,11 +59,13 @@ class Audience(NamedTuple):
         return self.holder or ", ".join(groups + ["anyone"] * (ANYONE in self.wanted_from)) or "Anyone"
 
 
-def of(rule: Rule, *, opened_at: datetime, may_settle: bool) -> ApprovalRequirement:
+def of(rule: Rule, *, opened_at: datetime, may_settle: bool, starters: Sequence[str] = ()) -> ApprovalRequirement:
     """Returns the rule's requirement. Unless `may_settle`, its deadline can only mark a gate overdue or escalate it."""
     requirement = ApprovalRequirement(
         policy=rule.name, version=rule.version, groups=rule.groups, quorum=rule.quorum, allow_starter=rule.allow_starter
     )
+    if starters and not rule.allow_starter:
+        requirement["starters"] = list(starters)
     if rule.notify:
         requirement["notify"] = rule.notify
     if rule.deadline:
@@ -85,6 +88,7 @@ def without_deadlines(demands: Iterable[ApprovalRequirement]) -> list[ApprovalRe
                 allow_starter=d["allow_starter"],
                 notify=d.get("notify", []),
             )
+            | ({"starters": d["starters"]} if "starters" in d else {})
             for d in demands
         }.values()
     )
@@ -92,7 +96,12 @@ def without_deadlines(demands: Iterable[ApprovalRequirement]) -> list[ApprovalRe
 
 def counts(approver: Approver, requirement: ApprovalRequirement, starter: str) -> bool:
     in_group = not requirement["groups"] or not set(requirement["groups"]).isdisjoint(approver.groups)
-    return in_group and (requirement["allow_starter"] or approver.name != starter)
+    return in_group and approver.name not in barred_starters(requirement, starter)
+
+
+def barred_starters(requirement: ApprovalRequirement, starter: str) -> set[str]:
+    """Returns the users whose approval does not count, because they started the run."""
+    return set() if requirement["allow_starter"] else {starter, *requirement.get("starters", ())}
 
 
 def missing(requirement: ApprovalRequirement, approvers: Iterable[Approver], starter: str) -> int:
@@ -134,7 +143,7 @@ def audience(
 
     barred = {approver.name for approver in given if not is_needed(approver.name)}
     if left and not any(requirement["allow_starter"] for requirement in left):
-        barred.add(starter)
+        barred |= barred_starters(left[0], starter)
     if assignee and not is_needed(assignee):
         barred.add(ASSIGNEE)
     return "" if groups == {ANYONE} else _joined(groups), _joined(barred)

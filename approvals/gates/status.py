@@ -110,8 +110,9 @@ def check_eligible(user: User, gate: Gate, verdict: Verdict) -> Forbidden | None
     asker = Approver(user.name, user.groups)
     if not kinds.releases(gate, verdict) or not left or any(requirements.counts(asker, d, gate.starter) for d in left):
         return None
-    barred = user.name == gate.starter and not all(requirement["allow_starter"] for requirement in left)
-    cause = "started this run" if barred else "is in no group that may approve this"
+    barred = any(user.name in requirements.barred_starters(requirement, gate.starter) for requirement in left)
+    started = "started this run" if user.name == gate.starter else "saved or resumed this run's schedule"
+    cause = started if barred else "is in no group that may approve this"
     return Forbidden(" ".join([f"{user.name} {cause}.", *requirements.needs(left, given, gate.starter)]))
 
 

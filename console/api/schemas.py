@@ -46,6 +46,7 @@ class Run(BaseModel):
     labels: list[str]
     masked: bool
     started_by: str
+    schedule: int | None = None  # the id of the schedule that started it
     created_at: datetime
     since: datetime
 
@@ -64,6 +65,7 @@ class Run(BaseModel):
             generation=run.generation,
             cost=run.cost,
             parent=run.parent_id,
+            schedule=run.schedule,
             masked=detail.masked,
         )
 

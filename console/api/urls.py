@@ -28,6 +28,7 @@ from holdshort.console.api import (
     policies,
     problems,
     runs,
+    schedules,
 )
 from holdshort.runs.errors import Invalid
 from holdshort.runs.values import printable, read_json
@@ -76,6 +77,7 @@ for _module in (
     gates,
     outside,
     policies,
+    schedules,
     maintenance,
     alerts,
     channels,

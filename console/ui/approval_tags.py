@@ -11,6 +11,7 @@ from holdshort.approvals.alerts import sentences
 from holdshort.approvals.alerts.models import Alert, AlertStatus
 from holdshort.approvals.gates import queries as gate_queries
 from holdshort.approvals.policies import sentences as policy_sentences
+from holdshort.approvals.schedules.models import Schedule
 from holdshort.console.ui.components import run_url
 
 register = template.Library()
@@ -29,6 +30,8 @@ def alert_url(alert: Alert) -> str:
         return reverse("holdshort:gate", args=[alert.gate])
     if alert.run:
         return run_url(alert.run)
+    if alert.subject.startswith(Schedule.ALARM):
+        return reverse("holdshort:schedules")
     return reverse("holdshort:workers" if alert.condition else "holdshort:audit")
 
 

@@ -21,7 +21,7 @@ from holdshort.runs.workers import heartbeat
 _SECTIONS = (
     ("overview", "Overview", "overview", ["overview"]),
     ("inbox", "Inbox", "inbox", ["inbox", "gate", "batch"]),
-    ("runs", "Runs", "runs", ["runs", "run", "memory", "rewind"]),
+    ("runs", "Runs", "runs", ["runs", "run", "memory", "rewind", "schedules"]),
     ("memory", "Memory", "memory", ["shared_memory"]),
     ("alerts", "Alerts", "bell", ["alerts", "alert_rules"]),
     ("audit", "Audit", "audit", ["audit"]),

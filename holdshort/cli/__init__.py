@@ -22,6 +22,7 @@ from holdshort.cli import (
     processes,
     replay,
     runs,
+    schedules,
     start,
 )
 from holdshort.cli.terminal import visible
@@ -61,6 +62,7 @@ for _command in (
     check.check,
     replay.replay,
     runs.runs,
+    schedules.schedules,
     gates.gates,
     attachments.attachments,
     memory.memory,

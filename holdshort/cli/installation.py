@@ -61,6 +61,7 @@ def restore(file: Path) -> None:
     paused = backups.pause_restored_runs(file)
     terminal.say(f"Restored {file}." + (f" The database that it replaces is now {kept}." if kept else ""))
     terminal.say(f"Runs paused: {paused:,}. The backup lacks what they did later, so check each before resuming it.")
+    terminal.say("Any schedules are paused too, so that none starts a run twice.")
 
 
 def _existing() -> "Config":

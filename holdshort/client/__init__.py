@@ -7,6 +7,7 @@ from holdshort.client.errors import ServerError, Unauthorized, Unavailable
 from holdshort.client.gated import GatedCalls
 from holdshort.client.memory import MemoryCalls
 from holdshort.client.policies import PolicyCalls
+from holdshort.client.schedules import ScheduleCalls
 from holdshort.runs.errors import Conflict, Forbidden, Invalid, NotFound, RequestError, TooLarge
 
 __all__ = [
@@ -27,7 +28,7 @@ __all__ = [
 Refusal = RequestError  # deprecated: its earlier name
 
 
-class Client(GatedCalls, MemoryCalls, PolicyCalls, AlertCalls, AttachmentCalls):
+class Client(GatedCalls, MemoryCalls, PolicyCalls, AlertCalls, AttachmentCalls, ScheduleCalls):
     """A client that calls a server as one user. Threads may share it.
 
     `url` and `token` default to HOLDSHORT_URL and HOLDSHORT_TOKEN. Lists are fetched whole, unless `limit` is given.

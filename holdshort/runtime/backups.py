@@ -45,14 +45,16 @@ def restore(config: Config, file: Path) -> Path | None:
 
 
 def pause_restored_runs(file: Path) -> int:
-    """Pauses every unfinished run of a restored database, since the backup lacks whatever they did later."""
+    """Pauses every unfinished run and schedule of a restored database, since the backup lacks what they did later."""
     # Django is set up only once the database is in place.
     from holdshort.approvals.audit import seals
+    from holdshort.approvals.schedules import operations as schedules
     from holdshort.runs.enums import ENDED, SYSTEM
     from holdshort.runs.models import Run
     from holdshort.runs.operations import pause
 
     paused = pause.pause_all(Run.objects.exclude(status__in=ENDED), reason=RESTORED)
+    schedules.pause_all(reason="Restored from a backup, which lacks the runs that it started later.")
     seals.reseal(reason=f"Restored from the backup {file.name}.", actor=SYSTEM)
     return paused
 

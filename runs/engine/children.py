@@ -121,6 +121,7 @@ def _create(execution: Execution, target: Definition, firsts: list[payloads.Star
         child = Run(id=id, kind=target.kind, root=parent.root, path=f"{parent.path}{id}/", started_by=parent.started_by)
         child.route = target.name if isinstance(target, Workflow) else parent.route
         child.parent, child.parent_step, child.place = parent, execution.number, place
+        child.starters = parent.starters
         child.holds_turn = limited and not first.held_back
         new.append((child, first))
     start.create(new, actor=execution.claim.actor)

@@ -31,6 +31,7 @@ def start_next(
     started = payloads.Started(workflow=run.workflow, input=input, checked=True, memory=memory, previous=previous)
     started.team = run.team
     following = Run(id=id, root=id, route=run.route, started_by=run.started_by)
+    following.schedule, following.starters = run.schedule, run.starters
     following.chain, following.generation, following.continued_from = chain, run.generation + 1, run.id
     start.create([(following, started)], actor=actor)
     if not run.chain:

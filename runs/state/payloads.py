@@ -156,6 +156,8 @@ class Started(Body, kind=Kind.STARTED):
     previous: Previous | None = None
     team: str = ""  # the group for which alone the run exists. All runs of a family have the same
     start_at: str | None = None  # the run waits until then
+    starters: list[str] = field(default_factory=list)  # of a schedule's run: all whom a policy counts as its starter
+    masked: bool = False  # its input is known to be sensitive
 
 
 class InputChecked(Body, kind=Kind.INPUT_CHECKED):

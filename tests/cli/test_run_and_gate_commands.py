@@ -161,3 +161,18 @@ def test_a_run_is_started_for_later(cli):
     started = cli("run", "listen", "--start-at", "2099-01-31 09:00")
     assert "is waiting to start, until 2099-01-3" in started.stderr
     assert "start_at: 'soon' is not a date" in cli.refused("run", "listen", "--start-at", "soon")
+
+
+def test_a_schedule_is_managed_from_the_terminal(cli):
+    parts = ["--workflow", "invoice", "--input", '{"to": "Acme"}', "--catch-up", "2h"]
+    assert "would never fire" in cli.refused("schedules", "add", "yearly", *parts, "--cron", "0 0 31 4 *")
+    assert "at 00:00 on January 1" in cli("schedules", "add", "yearly", *parts, "--cron", "@yearly").stdout
+    changed = cli.json("schedules", "change", "yearly", "--every", "400 days", "--catch-up", "none")
+    assert (changed["cron"], changed["catch_up"], changed["input"]) == (None, None, {"to": "Acme"})
+    cli("schedules", "pause", "yearly")
+    assert "It is paused." in cli("schedules", "list").stdout
+    run = cli.json("schedules", "run", "yearly")["id"]
+    assert "Next: " in cli("schedules", "resume", "yearly").stdout
+    assert run in cli("schedules", "show", "yearly").stdout
+    cli("schedules", "delete", "yearly"), cli("runs", "abort", run, "--reason", "a test")
+    assert cli.json("schedules", "list") == []

@@ -20,6 +20,7 @@ from holdshort.approvals.alerts.models import Alert
 from holdshort.approvals.gates import outside
 from holdshort.approvals.notifications import channels
 from holdshort.approvals.policies import store
+from holdshort.approvals.schedules import operations as schedules
 from holdshort.console.api.urls import api
 from holdshort.examples import invoice
 from holdshort.runs.db.clock import clock
@@ -58,6 +59,7 @@ WHY = {"reason": "why not"}
 POLICY = {"name": "{fresh}", "effect": "hold"}
 RULE = {"name": "{fresh}", "condition": "paused", "after": "9 days"}
 CHANNEL = {"name": "{fresh}", "kind": "webhook", "target": "{hook}"}
+SCHEDULE = {"name": "{fresh}", "workflow": "await_go", "every": "9 days"}
 SHARED = {"scope": "{scope}", "key": "limit"}
 SECRET = "a long new password"
 
@@ -104,6 +106,11 @@ PAGES = {
     "/audit/verify/": change(OPERATE),
     "/maintenance/add/": change(OPERATE, **{"from": "in 8 days", "until": "in 9 days"}, **WHY),
     "/maintenance/{window}/delete/": change(OPERATE),
+    **{f"/schedules/{part}": get(READ) for part in ("", "new/", "{schedule}/")},
+    "/schedules/preview/": look(READ, **SCHEDULE),
+    "/schedules/save/": change(OPERATE, **SCHEDULE),
+    **{f"/schedules/{{schedule}}/{part}/": change(OPERATE) for part in ("pause", "run", "delete")},
+    "/schedules/{paused_schedule}/resume/": change(OPERATE),
     "/alerts/acknowledge/": change(OPERATE, alert="{alert}"),
     "/alerts/rules/preview/": look(READ, **RULE),
     "/alerts/rules/save/": change(OPERATE, **RULE),
@@ -153,6 +160,12 @@ API = [
     ("/gates/decisions", change(OPERATE, gates=[{"id": "{gate}"}], verdict="approve")),
     ("/maintenance", change(OPERATE, **{"from": "in 8 days", "until": "in 9 days"}, **WHY)),
     ("/maintenance/{window}", change(OPERATE, "DELETE")),
+    *((path, get(READ)) for path in ("/schedules", "/schedules/{schedule}")),
+    ("/schedules", change(OPERATE, **SCHEDULE)),
+    ("/schedules/{schedule}", change(OPERATE, "PATCH", every="8 days")),
+    ("/schedules/{schedule}", change(OPERATE, "DELETE")),
+    *((f"/schedules/{{schedule}}/{part}", change(OPERATE)) for part in ("pause", "run")),
+    ("/schedules/{paused_schedule}/resume", change(OPERATE)),
     ("/policies", change(ADMIN, **POLICY)),
     ("/policies/preview", look(READ, **POLICY)),
     ("/policies/import", change(ADMIN, policies=[POLICY])),
@@ -267,6 +280,12 @@ class Targets:
         soon = clock.now() + timedelta(days=8)
         ends = soon + timedelta(days=1)
         return run_operations.schedule_maintenance(self.admin, workflow=None, starts_at=soon, ends_at=ends, **WHY).pk
+
+    def schedule(self):
+        return schedules.add(self.admin, SCHEDULE | {"name": self.fresh()}).pk
+
+    def paused_schedule(self):
+        return schedules.pause(self.admin, str(self.make("schedule"))).pk
 
     def policy(self):
         return store.add(self.admin, {"name": self.fresh(), "effect": "hold", "match": {"action": "other"}}).pk

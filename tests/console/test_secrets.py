@@ -24,6 +24,7 @@ from holdshort.approvals.gates.models import Gate
 from holdshort.approvals.notifications import channels
 from holdshort.approvals.notifications.models import Delivery
 from holdshort.approvals.policies import store
+from holdshort.approvals.schedules import operations as schedules
 from holdshort.console.live.consumer import Socket
 from holdshort.console.live.hub import Hub
 from holdshort.runs.enums import GateKind
@@ -172,6 +173,9 @@ def ids(holdshort, own_seal_key):
         )
         rule = rules.add(admin, {"name": "open", "condition": "gate_open", "after": "1s", "notify": ["ops"]})
         holdshort.start_with(renew, {"patient": SECRET}, id="notified")
+        daily = {"name": "daily", "workflow": "renew", "input": {"patient": SECRET}, "every": "1 day"}
+        schedule = schedules.add(admin, daily)
+        schedules.run_now(admin, "daily")
         holdshort.advance("5s")
         yield {
             "run": [run.id for run in Run.objects.all()],
@@ -182,6 +186,7 @@ def ids(holdshort, own_seal_key):
             "channel": [channel.pk],
             "policy": [policy.pk],
             "rule": [rule.pk],
+            "schedule": [schedule.pk],
         }
 
 

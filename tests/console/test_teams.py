@@ -19,6 +19,7 @@ from holdshort.approvals.notifications import channels
 from holdshort.approvals.notifications.models import Delivery
 from holdshort.approvals.policies import store
 from holdshort.approvals.reports import insights, policy_warnings, trends
+from holdshort.approvals.schedules import operations as schedules
 from holdshort.console.apps import console_app
 from holdshort.console.live import renderer
 from holdshort.runs.db.clock import clock
@@ -80,6 +81,10 @@ def add_finance_runs(holdshort, fay, root):
     holdshort.start_with(audit_books, {}, id=f"{MARK}-pruned", by="bot")
     outside.ask(fay, outside.Request(id=f"{MARK}-outside", action="pay", arguments={"payee": MARK}, team="finance"))
     alarms.raise_alarm(f"{MARK} went through late.", run=Run.objects.get(id=failed.id))
+    nightly = {"name": f"{MARK} nightly", "workflow": "audit_books", "every": "1 day"}
+    schedules.run_now(fay, str(schedules.add(fay, nightly).pk), reason=MARK)
+    schedules.add(holdshort.add_user("flint", groups=["finance"]), nightly | {"name": f"{MARK} orphan"})
+    accounts.change_user("flint", active=False, actor="system")  # which pauses that one, with an alarm
     holdshort.advance("10s")
     acknowledgements.acknowledge(fay, str(Alert.objects.filter(run=waiting.id).first().pk), note=MARK)
     acknowledgements.acknowledge_all(root, "open", note="seen")
@@ -102,6 +107,7 @@ def company(holdshort, own_seal_key):
         rule = rules.add(root, {"name": "open", "condition": "gate_open", "after": "1s"} | notify)
         public = holdshort.start_with(picnic, {}, id="picnic")
         add_finance_runs(holdshort, fay, root)
+        schedule = schedules.add(root, {"name": "outing", "workflow": "picnic", "every": "1 day"})
         alert = Alert.objects.filter(run="picnic").first()
         yield {
             "run": [public.id],
@@ -109,7 +115,10 @@ def company(holdshort, own_seal_key):
             "alert": [alert.pk],
             "scope": ["rules"],
             "attachment": [],
-        } | {name: [each.pk] for name, each in (("channel", channel), ("policy", policy), ("rule", rule))}
+        } | {
+            name: [each.pk]
+            for name, each in (("channel", channel), ("policy", policy), ("rule", rule), ("schedule", schedule))
+        }
 
 
 def reader(holdshort, name, groups, ids):
@@ -171,6 +180,7 @@ def test_an_outsider_finds_no_trace_on_any_route_and_a_member_does(holdshort, co
         "/policies/preview",
         "/memory/retract",
     }
+    expected |= {"/schedules", "/schedules/", "socket /schedules/"}
     expected |= {"/", "/runs/", "/search/?q=fact", "/alert-rules/preview", "jsonl", "csv"}
     assert expected | {"socket /runs/", "socket /gates/"} <= member
     assert with_traces(everything(reader(holdshort, "hal", ["hr"], company))) == set()
@@ -191,6 +201,7 @@ def test_every_route_about_a_team_s_run_is_a_404_and_changes_nothing(holdshort, 
         "attachment": StoredFile.objects.get(run=run.id).id,
     }
     hidden |= {"request": f"{MARK}-outside", "cleared_request": f"{MARK}-outside"}
+    hidden |= {"schedule": 1, "paused_schedule": 2}
     others = {"fresh": "go", "operation": "abort", "retry_plan": "x", "rollback_plan": "x"}
     hal, before, statuses = reader(holdshort, "hal", ["hr"], company), JournalEntry.objects.latest("id").pk, {}
 
@@ -207,7 +218,8 @@ def test_every_route_about_a_team_s_run_is_a_404_and_changes_nothing(holdshort, 
                     fill(route.send),
                     {"content_type": "application/json"} if prefix else {},
                 )
-                answer = client.get(f"{url}?{sent}") if route.method == "GET" else client.post(url, sent, **json)
+                send = getattr(client, route.method.lower())
+                answer = send(f"{url}?{sent}") if route.method == "GET" else send(url, sent, **json)
                 statuses[prefix + path] = answer.status_code
                 assert f"Pay {MARK}" not in answer.text
     # A list answers for each of its items, and to write to a key that is taken is a conflict.

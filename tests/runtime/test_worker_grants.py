@@ -24,6 +24,7 @@ FORBIDDEN = [
     "INSERT INTO approvals_policy SELECT * FROM approvals_policy",
     "UPDATE approvals_channel SET target = ''",
     "DELETE FROM approvals_alertrule",
+    "UPDATE approvals_schedule SET starters = '[]'",
     "DELETE FROM approvals_seal",
 ]
 
@@ -47,12 +48,14 @@ def test_a_worker_does_its_job_under_grants_that_keep_it_from_journal_users_and_
         api.post("/policies", json=hold)
         api.gate(api.start("refund_order", "r", order_id="A7"))
         until(lambda: api.items("/deliveries", channel="ops", status="sent"))
+        api.post("/schedules", json={"name": "s", "workflow": "await_go", "every": "2s"})
         deployment.server.kill()  # so that the worker alone must raise the alert and act on the deadline
         until(lambda: receiver.posts)
         with psycopg.connect(narrow, autocommit=True) as connection:
             until(lambda: connection.execute("SELECT 1 FROM runs_run WHERE status = 'completed'").fetchone())
             until(lambda: not connection.execute("SELECT 1 FROM approvals_slackmessage").fetchone())
             assert "approved this gate" in slack.posted()[0].text
+            until(lambda: connection.execute("SELECT 1 FROM runs_run WHERE schedule = 1").fetchone())
             for statement in FORBIDDEN:
                 with pytest.raises(psycopg.errors.InsufficientPrivilege):
                     connection.execute(statement)

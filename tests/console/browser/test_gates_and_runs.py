@@ -263,6 +263,7 @@ def test_hostile_text_stays_text_and_every_page_is_accessible_in_light_and_dark(
     waiting = api.gate(api.start("hostile", text=HOSTILE))["id"]
     policy = api.post("/policies", json={"name": "Posts", "effect": "hold", "match": {"action": "post"}}).json()["id"]
     rule = api.post("/alert-rules", json={"name": "Open", "condition": "gate_open", "after": 0}).json()["id"]
+    api.post("/schedules", json={"name": "s", "workflow": "hostile", "input": {"text": HOSTILE}, "every": "9 days"})
     until(lambda: api.items("/alerts", status="firing"))
     here, violations = f"/runs/{run}/", []
     quoting = ["/", "/gates/", f"/gates/{waiting}/", f"/gates/{question['id']}/", f"/selected/gates/?id={waiting}"]
@@ -270,7 +271,15 @@ def test_hostile_text_stays_text_and_every_page_is_accessible_in_light_and_dark(
     quoting += [f"{here}memory/{api.items(f'{here}memory')[0]['id']}/", "/alerts/"]
     api.post("/memory", json={"scope": "notes", "key": "hostile", "value": HOSTILE, "reason": "to show"})
     quoting += [f"/memory/{page}?scope=notes&key=hostile" for page in ("", "entry/")]
-    others = ["/workers/", "/maintenance/", "/start/", f"{here}rollback/?step=1", f"/alerts/rules/{rule}/"]
+    others = [
+        "/workers/",
+        "/maintenance/",
+        "/start/",
+        "/schedules/",
+        "/schedules/s/",
+        f"{here}rollback/?step=1",
+        f"/alerts/rules/{rule}/",
+    ]
     others += [f"/memory/{page}/?scope=notes&key=hostile" for page in ("correct", "retract")]
     others += ["/insights/", "/policies/", f"/policies/{policy}/", "/settings/user/", "/settings/channels/new/"]
     others += [f"/settings/{each}/" for each in ("users", "groups", "tokens", "password", "channels")]

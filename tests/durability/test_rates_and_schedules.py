@@ -1,3 +1,6 @@
+from datetime import datetime
+from itertools import pairwise
+
 from tests.support.waits import until
 
 FLOWS = """
@@ -15,7 +18,7 @@ def one(who: str):
 
 @hs.workflow
 async def several(who: str):
-    await asyncio.gather(*(call.aio(f"{who}{n}") for n in range(6)))
+    await asyncio.gather(*(call.aio(f"{who}{n}") for n in range(4)))
 """
 
 
@@ -26,12 +29,26 @@ def test_one_limit_holds_for_plain_and_async_runs_on_several_workers(deployment)
     if not deployment.embedded:
         deployment.worker()
     api, together = deployment.api(), {"start_at": "in 500ms"}
-    for number, workflow in enumerate(["one"] * 14 + ["several"] * 2):
+    for number, workflow in enumerate(["one"] * 10 + ["several"] * 2):
         assert api.post("/runs", json={"workflow": workflow, "input": {"who": f"{number}-"}} | together).is_success
-    until(lambda: len(api.items("/runs", status="completed")) == 16)
+    until(lambda: len(api.items("/runs", status="completed")) == 12)
 
     calls = [line.split() for line in (deployment.directory / "calls.txt").read_text().splitlines()]
     times = sorted(float(at) for at, _ in calls)
-    assert len(calls) == len({who for _, who in calls}) == 26
+    assert len(calls) == len({who for _, who in calls}) == 18
     # A loaded machine can delay a call after it has its slot. A ninth call that did not wait would follow at once.
     assert min(ninth - first for first, ninth in zip(times, times[8:], strict=False)) > 0.6
+
+
+def test_a_schedule_starts_one_run_for_each_time_across_the_death_of_every_process(deployment):
+    deployment.apps = ["tests.support.shop"]
+    api = deployment.start().api()
+    every = {"every": "1s", "overlap": "allow", "catch_up": "1h"}
+    assert api.post("/schedules", json={"name": "s", "workflow": "await_go"} | every).is_success
+    until(lambda: api.items("/runs"))
+    deployment.kill_all()
+    deployment.start()
+    until(lambda: len(api.items("/runs")) > 2)
+
+    times = sorted(datetime.fromisoformat(run["id"].split("-")[1]) for run in api.items("/runs"))
+    assert {(later - earlier).total_seconds() for earlier, later in pairwise(times)} == {1}

@@ -1,0 +1,1 @@
+"""Schedules, which start a workflow's runs at set times."""
