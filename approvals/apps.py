@@ -22,8 +22,10 @@ class ApprovalsConfig(AppConfig):
         from holdshort.approvals.schedules import operations as schedules
         from holdshort.approvals.slack import messages as slack_messages
         from holdshort.runs.apps import runs_app
+        from holdshort.runs.db import backend
         from holdshort.runs.models import MaintenanceWindow
 
+        backend.fold_case_in([*self.get_models(), *runs_app().get_models()])
         runs_app().gatekeeper = PolicyGatekeeper()
         sweeper = runs_app().sweeper
         sweeper.add(deadlines.enforce_due, due=deadlines.next_due)

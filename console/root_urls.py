@@ -9,7 +9,6 @@ urlpatterns = [
     path("healthz", health.alive, name="healthz"),
     path("readyz", health.ready, name="readyz"),
     path("metrics", health.metrics, name="metrics"),
-    path("api/v1/", include("holdshort.console.api.urls")),
     path("", include("holdshort.console.urls")),
 ]
 

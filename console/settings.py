@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from holdshort.console.apps import TEMPLATE_OPTIONS, TEMPLATES
+
 _PACKAGE = Path(__file__).parent.parent
 
 APPS = [
@@ -27,22 +29,7 @@ WEB: dict[str, Any] = {
         "django.middleware.clickjacking.XFrameOptionsMiddleware",
     ],
     "TEMPLATES": [
-        {
-            "BACKEND": "django.template.backends.django.DjangoTemplates",
-            "DIRS": [_PACKAGE / "templates"],
-            "OPTIONS": {
-                "context_processors": [
-                    "django.contrib.messages.context_processors.messages",
-                    "holdshort.console.ui.layout.context",
-                ],
-                "builtins": [
-                    "django.templatetags.static",
-                    "holdshort.console.live.regions",
-                    "holdshort.console.ui.components",
-                ],
-                "libraries": {"approvals": "holdshort.console.ui.approval_tags"},
-            },
-        }
+        {"BACKEND": "django.template.backends.django.DjangoTemplates", "DIRS": [TEMPLATES], "OPTIONS": TEMPLATE_OPTIONS}
     ],
     "STATIC_URL": "/static/",
     "STATICFILES_DIRS": [_PACKAGE / "static"],

@@ -1,8 +1,9 @@
 """The addresses of the console's pages and forms. Reverse them by name, as in `holdshort:gate`."""
 
-from django.urls import path
+from django.urls import URLPattern, URLResolver, include, path
 from django.views.generic import RedirectView
 
+from holdshort.console.http import project
 from holdshort.console.views import (
     alert_rules,
     alerts,
@@ -10,6 +11,7 @@ from holdshort.console.views import (
     audit,
     batch,
     channels,
+    files,
     gate,
     inbox,
     insights,
@@ -29,10 +31,13 @@ from holdshort.console.views import (
     users,
     workers,
 )
+from holdshort.runs.conf import in_project
 
 app_name = "holdshort"
 
-urlpatterns = [
+urlpatterns: list[URLPattern | URLResolver] = [
+    path("api/v1/", include("holdshort.console.api.urls")),
+    path("static/<path:name>", files.show, name="static"),
     path("login/", login.sign_in, name="login"),
     path("login/oidc/", single_sign_on.begin, name="oidc-login"),
     path("login/oidc/callback/", single_sign_on.finish, name="oidc-callback"),
@@ -130,3 +135,6 @@ urlpatterns = [
     path("settings/channels/<key>/test/", channels.test, name="channel-test"),
     path("settings/channels/<key>/delete/", channels.delete, name="channel-delete"),
 ]
+
+if in_project():
+    project.adapt(urlpatterns)

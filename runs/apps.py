@@ -1,5 +1,6 @@
 """The Django app, which owns the objects that a whole process shares."""
 
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from django.apps import AppConfig, apps
@@ -8,6 +9,8 @@ from django.db.backends.signals import connection_created
 
 if TYPE_CHECKING:
     from holdshort.runs.operations.gatekeeper import Gatekeeper
+
+joined: ContextVar[bool] = ContextVar("holdshort_joined", default=False)  # true while in a project's own transaction
 
 
 class RunsConfig(AppConfig):
@@ -27,13 +30,16 @@ class RunsConfig(AppConfig):
         from holdshort.runs.engine.host import Tracing
         from holdshort.runs.journal.hooks import CommitHooks
         from holdshort.runs.journal.reader import HistoryReader
-        from holdshort.runs.operations import maintenance, rates, timers
+        from holdshort.runs.operations import maintenance, rates, start, timers
         from holdshort.runs.operations.attachments import AttachmentStore
         from holdshort.runs.queries.scope_search import ScopeSearch
         from holdshort.runs.sdk import attachments
+        from holdshort.runs.sdk.starts import Start
         from holdshort.runs.workers.sweeper import Schedule
 
-        self.database = router.db_for_write(self.get_model("Run"))  # the alias. All of Holdshort's tables must share it
+        # Two aliases of the one database that has all of Holdshort's tables. They differ only in a worker or a server
+        # inside another project, where the engine has connections of its own.
+        self.own_database = self.project_database = router.db_for_write(self.get_model("Run"))
         self.hooks = CommitHooks()
         self.tracing = Tracing()
         self.histories = HistoryReader(max_bytes=128 * 2**20)
@@ -44,13 +50,14 @@ class RunsConfig(AppConfig):
         self.sweeper.add(rates.sweep)
         attachments.store = AttachmentStore()
         connection_created.connect(backend.on_connection)
+        Start.insert = start.start_from_code
+
+    @property
+    def database(self) -> str:
+        """The alias to use now."""
+        return self.project_database if joined.get() else self.own_database
 
 
 def runs_app() -> RunsConfig:
     """Returns the app. Each step calls this several times, so it skips the checks of `get_app_config`."""
     return apps.app_configs.get("holdshort_runs") or apps.app_configs["runs"]  # type: ignore[return-value]
-
-
-def in_project() -> bool:
-    """Returns whether Holdshort is installed in another Django project, rather than stand-alone."""
-    return "holdshort_runs" in apps.app_configs

@@ -1,12 +1,29 @@
-"""Limits and timings. Each is set by the variable `HOLDSHORT_` + its name in capitals."""
+"""Limits and timings. Each is set by the variable `HOLDSHORT_` + its name in capitals.
+
+In another Django project, its `HOLDSHORT` setting overrides these and all other variables.
+"""
 
 import math
 import os
+from collections import ChainMap
 from dataclasses import dataclass, fields
 from functools import cache
 from typing import Any
 
 from holdshort.runs.errors import Invalid
+
+overrides: dict[str, str] = {}  # from a project's settings, by the variables' names. Empty when stand-alone
+environ = ChainMap(overrides, os.environ)  # read Holdshort's variables from here
+
+
+def in_project() -> bool:
+    """Returns whether Holdshort is installed in another Django project, rather than stand-alone."""
+    return bool(overrides)
+
+
+def project_settings(settings: object) -> dict[str, Any]:
+    """Returns the dictionary `HOLDSHORT` of Django's settings. A system check reports one of another type."""
+    return given if isinstance(given := getattr(settings, "HOLDSHORT", None), dict) else {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +52,7 @@ def tuning() -> Tuning:
     chosen: dict[str, Any] = {}
     for field in fields(Tuning):
         variable = f"HOLDSHORT_{field.name.upper()}"
-        if text := os.environ.get(variable, "").strip():
+        if text := environ.get(variable, "").strip():
             chosen[field.name] = _positive(variable, text, whole=field.type is int)
     return Tuning(**chosen)
 

@@ -25,6 +25,7 @@ from holdshort.runtime.config import Config
 from holdshort.runtime.django_settings import postgres as postgres_settings
 from tests.support.deployment import Deployment, base_environment
 from tests.support.fork_server import PASSWORD_ITERATIONS
+from tests.support.installs import wheel_in
 from tests.support.servers import Postgres, Redis
 from tests.support.shop import new_world
 from tests.support.startup_cache import StartupCache
@@ -43,6 +44,7 @@ SLOW_FILES = [
     "console/browser/test_alerts_and_policies.py",
     "durability/test_stuck_runs.py",
     "test_packaging.py",
+    "project/test_shop.py",
     "cli/test_local_commands.py",
     "integrations/test_pydantic_ai.py",
     "runtime/test_administration.py",
@@ -63,7 +65,10 @@ SLOW_FILES = [
     "test_support.py",
 ]
 
-collect_ignore = ["frameworks"]  # scripts/test-frameworks runs each file in an environment with its framework
+collect_ignore = [
+    "frameworks",  # scripts/test-frameworks runs each file in an environment with its framework
+    "project/crowded",  # project/test_shop.py runs these inside a Django project
+]
 
 MARKERS = [
     "once(database='sqlite'): its assertions cannot depend on the database, so it runs on one, unless --all-databases",
@@ -223,3 +228,10 @@ def own_seal_key(tmp_path):
     """For a test that seals in this process."""
     with override_settings(HOLDSHORT_HOME=tmp_path, HOLDSHORT_SEAL_KEY_FILE=tmp_path / "seal-key.pem"):
         yield
+
+
+@pytest.fixture(scope="session")
+def from_wheel(tmp_path_factory, request):
+    """A folder with `env`, an environment that has the built wheel. All of one run's processes share it."""
+    base = tmp_path_factory.getbasetemp()
+    return wheel_in((base.parent if hasattr(request.config, "workerinput") else base) / "wheel")

@@ -5,8 +5,9 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from holdshort.approvals.access import accounts, permissions
+from holdshort.approvals.access import accounts, permissions, project
 from holdshort.approvals.access.models import Role, User
+from holdshort.runs.conf import in_project
 from holdshort.runs.db import backend
 from holdshort.runs.errors import Conflict
 
@@ -27,12 +28,15 @@ def groups(user: User) -> dict[str, list[str]]:
 
 def add(user: User, name: str, *, role: Role, groups: Iterable[str], password: str | None) -> User:
     permissions.require(user, permissions.Permission.ADMINISTER)
-    return accounts.add_user(name, role=role, groups=groups, password=password, actor=user.name)
+    add_user = project.add if in_project() else accounts.add_user
+    return add_user(name, role=role, groups=groups, password=password, actor=user.name)
 
 
 def change(user: User, name: str, **changes: Any) -> User:
     """Changes a user as `accounts.change_user` does, unless that would leave no admin."""
     permissions.require(user, permissions.Permission.ADMINISTER)
+    if in_project():
+        project.check_change(name, **changes)
     with backend.atomic():
         changed = accounts.change_user(name, **changes, actor=user.name)
         if not User.objects.filter(role=Role.ADMIN, is_active=True).exists():

@@ -1,6 +1,6 @@
 """Signs in users of an OpenID Connect provider. Their role and groups are updated from it at each sign-in."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,7 +52,7 @@ def name_in(claims: Mapping[str, Any]) -> str:
 
 def sign_in(claims: Claims, roles: Mapping[str, str], *, address: str) -> User:
     """Adds or updates the user, and returns them. `roles` maps the provider's groups to roles."""
-    role = next((role for role in _STRONGEST_FIRST if role in map(roles.get, claims.groups)), None)
+    role = strongest_role(claims.groups, roles)
     user = User.objects.filter(subject=claims.subject).first()
     try:
         if claims.groups_withheld:
@@ -63,7 +63,9 @@ def sign_in(claims: Claims, roles: Mapping[str, str], *, address: str) -> User:
         if user:
             # A user who has lost every role is disabled, which also ends their tokens and open tabs.
             active = None if role else False
-            user = accounts.change_user(user.name, role=role, groups=_usable(claims), active=active, actor=SYSTEM)
+            user = accounts.change_user(
+                user.name, role=role, groups=usable_groups(claims.groups), active=active, actor=SYSTEM
+            )
         if role is None:
             raise Forbidden("None of your groups has a role in Holdshort. Ask an admin.")
         return login.admit(user or _add(claims, role), by="single sign-on", address=address)
@@ -76,16 +78,22 @@ def sign_in(claims: Claims, roles: Mapping[str, str], *, address: str) -> User:
 def _add(claims: Claims, role: Role) -> User:
     """Adds the user. A name that is taken is refused, so that nobody can take over a local account."""
     with backend.atomic():
-        user = accounts.add_user(accounts.usable_name(claims.name), role=role, groups=_usable(claims), actor=SYSTEM)
+        user = accounts.add_user(
+            accounts.usable_name(claims.name), role=role, groups=usable_groups(claims.groups), actor=SYSTEM
+        )
         user.subject = claims.subject
         user.save(update_fields=["subject"])
     return user
 
 
-def _usable(claims: Claims) -> list[str]:
+def strongest_role(groups: Sequence[str], roles: Mapping[str, str]) -> Role | None:
+    return next((role for role in _STRONGEST_FIRST if role in map(roles.get, groups)), None)
+
+
+def usable_groups(groups: Sequence[str]) -> list[str]:
     """Returns those of the user's groups whose names are valid in a policy."""
     usable = []
-    for group in claims.groups[:500]:
+    for group in groups[:500]:
         try:
             usable += accounts.group_names([group], field="groups")
         except Invalid:

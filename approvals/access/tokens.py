@@ -7,8 +7,9 @@ from datetime import timedelta
 
 from django.db.models import QuerySet
 
-from holdshort.approvals.access import accounts, permissions
+from holdshort.approvals.access import accounts, permissions, project
 from holdshort.approvals.access.models import Role, Token, User
+from holdshort.runs.conf import in_project
 from holdshort.runs.db import backend, statements
 from holdshort.runs.db.clock import clock
 from holdshort.runs.errors import Invalid, NotFound
@@ -75,6 +76,8 @@ def bearer(secret: str) -> User | None:
     if token is None:
         return None
     (token.user,) = statements.select(User, "id = %s", [token.user_id])
+    if in_project():
+        token.user = project.refreshed(token.user)
     if token.status != "live":
         return None
     if token.used_at is None or now - token.used_at > _USE_NOTED_EVERY:

@@ -1,12 +1,13 @@
 """Querysets of gates, with their values unmasked. Anything that shows a gate to a user calls `queries` instead."""
 
-from django.db.models import Q, QuerySet, TextField
+from django.db.models import Q, QuerySet
 from django.db.models.functions import Cast
 
 from holdshort.approvals.access import permissions
 from holdshort.approvals.access.models import User
 from holdshort.approvals.gates.models import Gate
 from holdshort.approvals.gates.requirements import ANYONE, ASSIGNEE
+from holdshort.runs.db import backend
 from holdshort.runs.enums import GateKind, GateStatus
 from holdshort.runs.errors import NotFound
 from holdshort.runs.queries import runs
@@ -51,7 +52,7 @@ def matching(
         in_names = Q(action__icontains=word) | Q(workflow__icontains=word) | Q(run__id__icontains=word)
         in_values = Q(title__icontains=word) | Q(arguments_text__icontains=in_json(word))
         condition &= in_names | (unmasked("run_id") & in_values)
-    gates = gates.alias(arguments_text=Cast("arguments", TextField()))
+    gates = gates.alias(arguments_text=Cast("arguments", backend.folded_text()))
     return rows.matching(gates, SEARCHED, wanted, condition).rows
 
 

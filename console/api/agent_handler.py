@@ -2,6 +2,7 @@
 
 That handler gives each request a new thread, and so a new SQLite connection, and switches threads for each hook of each
 middleware. Here the same views run in one switch, on threads that last. A tool call waits for both requests.
+Only a stand-alone server uses this: in another project, that project's middleware must see every request.
 """
 
 import asyncio

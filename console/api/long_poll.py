@@ -29,15 +29,15 @@ _MAX_VIEW_CALLS = 4
 
 
 class LongPollMiddleware:
-    def __init__(self, application: Application, hub: Hub) -> None:
-        self._application, self._hub = application, hub
+    def __init__(self, application: Application, hub: Hub, *, prefix: str = "/") -> None:
+        self._application, self._hub, self._api = application, hub, f"{prefix}api/"
         self._waiters: defaultdict[str, dict[asyncio.Event, int]] = defaultdict(dict)  # by run, with its head
         self._jobs: list[asyncio.Task[None]] = []
         # so that many waiting agents leave threads free for operators
         self._view_calls = asyncio.Semaphore(_MAX_VIEW_CALLS)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        if scope["method"] != "GET" or not scope["path"].startswith("/api/") or b"wait=" not in scope["query_string"]:
+        if scope["method"] != "GET" or not scope["path"].startswith(self._api) or b"wait=" not in scope["query_string"]:
             await self._application(scope, receive, send)
             return
         answering, leaving = asyncio.create_task(self._answer(scope)), asyncio.create_task(_disconnect(receive))

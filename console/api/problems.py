@@ -11,7 +11,7 @@ from ninja.errors import AuthenticationError, HttpError, ValidationError
 from pydantic import BaseModel
 
 from holdshort.console.http import errors
-from holdshort.runs.conf import tuning
+from holdshort.runs.conf import in_project, tuning
 from holdshort.runs.db import backend
 from holdshort.runs.errors import Invalid, RequestError, TooLarge
 from holdshort.runs.values import printable
@@ -72,7 +72,7 @@ def _cause(error: Exception) -> Exception:
     if isinstance(error, HttpError) and isinstance(error.__cause__, RequestError):  # from the parser
         return error.__cause__
     if isinstance(error, RequestDataTooBig):
-        return too_large()
+        return TooLarge("The request is larger than DATA_UPLOAD_MAX_MEMORY_SIZE.") if in_project() else too_large()
     if isinstance(error, ValidationError):
         first = error.errors[0]
         place = first["loc"][2:] or ["body"] if first["loc"][0] == "body" else first["loc"][1:]

@@ -67,7 +67,9 @@ class _Api(NinjaAPI):
 
 
 # No documentation page: Swagger's would load its scripts from another host.
-api = _Api(title="Holdshort", version="1", urls_namespace="api", auth=Token(), parser=_ExactJson(), docs_url=None)
+api = _Api(
+    title="Holdshort", version="1", urls_namespace="holdshort:api", auth=Token(), parser=_ExactJson(), docs_url=None
+)
 for _kind in (Exception, HttpError, AuthenticationError, ValidationError):
     api.add_exception_handler(_kind, problems.handle)
 for _module in (

@@ -8,20 +8,23 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from django.contrib import messages
+from django.contrib.auth import SESSION_KEY
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseNotAllowed, HttpResponseRedirect
-from django.shortcuts import render
 from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django_htmx.http import HttpResponseClientRedirect
 
-from holdshort.approvals.access import permissions
+from holdshort.approvals.access import permissions, project
 from holdshort.approvals.access.models import User
 from holdshort.approvals.access.permissions import Permission
 from holdshort.console.apps import console_app
 from holdshort.console.http import errors
+from holdshort.console.http.project import PROBE, scope_of
+from holdshort.console.http.templates import render
+from holdshort.runs.conf import in_project
 from holdshort.runs.db import backend
-from holdshort.runs.errors import RequestError
+from holdshort.runs.errors import Forbidden, RequestError
 from holdshort.runs.values import printable
 
 T = TypeVar("T")
@@ -149,7 +152,12 @@ def _guarded(view: View, permission: Permission, methods: tuple[str, ...]) -> Se
         try:
             if not request.user.is_authenticated:
                 return _sign_in_first(request)
+            if in_project():
+                request.user = _user_of(request.user)
             permissions.require(request.user, Permission.READ)
+            if (probe := scope_of(request).get(PROBE)) is not None:
+                probe.append((request.user, request.session.session_key if SESSION_KEY in request.session else ""))
+                return HttpResponse(status=204)
             permissions.require(request.user, permission)
             answer = view(request, **parts)
             if isinstance(answer, PageResponse):
@@ -161,6 +169,12 @@ def _guarded(view: View, permission: Permission, methods: tuple[str, ...]) -> Se
             return errors.database_down(request)
 
     return served
+
+
+def _user_of(person: object) -> User:
+    if user := project.user_of(person):
+        return user
+    raise Forbidden("You have no role in Holdshort. Ask one of its admins.")
 
 
 def _sign_in_first(request: HttpRequest) -> HttpResponse:

@@ -4,8 +4,8 @@ import sys
 
 from django.core.exceptions import DisallowedHost, RequestDataTooBig, TooManyFieldsSent
 from django.http import HttpRequest, HttpResponse
-from django.template.loader import render_to_string
 
+from holdshort.console.http.templates import render_to_string
 from holdshort.runs.conf import tuning
 from holdshort.runs.db import backend
 from holdshort.runs.errors import Conflict, Forbidden, Invalid, NotFound, RequestError, TooLarge

@@ -3,15 +3,31 @@
 import asyncio
 import logging
 from collections.abc import Callable, Collection
+from functools import cache
 from typing import Any
 
 from channels.layers import get_channel_layer
+from django.conf import settings
+from django.utils.module_loading import import_string
+
+from holdshort.runs.conf import in_project
 
 logger = logging.getLogger(__name__)
 
 GROUP = "changes"
 
 MAX_IDS = 500
+
+
+def channel_layer() -> Any:
+    """Returns the layer that carries the messages. In another project it is not one of that project's."""
+    return _own_layer() if in_project() else get_channel_layer()
+
+
+@cache
+def _own_layer() -> Any:
+    layer = settings.HOLDSHORT_CHANNEL_LAYER
+    return import_string(layer["BACKEND"])(**layer.get("CONFIG", {}))
 
 
 def message(journals: Collection[str]) -> dict[str, Any]:
@@ -21,8 +37,7 @@ def message(journals: Collection[str]) -> dict[str, Any]:
 
 async def listen(receive: Callable[[dict[str, Any]], None]) -> None:
     """Passes on the group's messages for ever, resubscribing after an error. Callers poll while Redis is down."""
-    layer = get_channel_layer()
-    assert layer is not None
+    layer = channel_layer()
     while True:
         try:
             channel = await layer.new_channel()

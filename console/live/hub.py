@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from channels.layers import get_channel_layer
 from django.urls import reverse
 
 from holdshort.console.http.decorators import REFRESH_SECONDS, period
@@ -148,8 +147,7 @@ class Hub:
 
     async def _share_viewers(self) -> None:
         """Tells the other servers who is looking at which gate."""
-        layer = get_channel_layer()
-        assert layer is not None
+        layer = changes.channel_layer()
         while True:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._viewers_changed.wait(), REFRESH_SECONDS if self._viewers() else None)

@@ -1,20 +1,24 @@
 """The part of live updates that reads the database: checks sessions, and renders pages for their tabs."""
 
 import logging
+import time
 from collections.abc import Collection, Hashable, Iterable, Sequence
+from functools import lru_cache
+from importlib import import_module
 from typing import Any, NamedTuple, cast
 from urllib.parse import unquote, urlsplit
 
+from django.conf import settings
 from django.contrib import auth
-from django.contrib.sessions.backends.db import SessionStore
 from django.http import QueryDict
-from django.template.loader import render_to_string
 from django.urls import Resolver404, resolve
 from django.utils import timezone
 
-from holdshort.approvals.access import permissions
+from holdshort.approvals.access import permissions, project
 from holdshort.approvals.access.models import User
 from holdshort.console.http.decorators import SAME_FOR_ROLE, PageResponse, Request, once
+from holdshort.console.http.templates import render_to_string
+from holdshort.runs.conf import in_project
 from holdshort.runs.db import backend, statements
 from holdshort.runs.errors import RequestError
 from holdshort.runs.journal.store import last_entry
@@ -44,9 +48,7 @@ class Rendering(NamedTuple):
 
 
 def reader(session: str, zone: str) -> Reader | None:
-    request = Request()
-    request.session = SessionStore(session)
-    user = auth.get_user(request)
+    user = _signed_in(session)
     if isinstance(user, User) and permissions.has_permission(user, permissions.Permission.READ):
         return Reader(session, user.pk, user.get_session_auth_hash(), zone)
     return None
@@ -55,9 +57,12 @@ def reader(session: str, zone: str) -> Reader | None:
 def admitted(readers: Iterable[Reader]) -> dict[Reader, User]:
     """Returns the current user of each reader who is still signed in and may still read."""
     asked = set(readers)
-    among, keys = backend.among({each.session for each in asked})
-    current = f"SELECT session_key FROM django_session WHERE expire_date > %s AND session_key {among}"
-    sessions = {key for (key,) in backend.execute(current, [timezone.now(), keys]).fetchall()}
+    if in_project():
+        sessions = {each.session for each in asked if _lasts_in_project(each, int(time.monotonic()))}
+    else:
+        among, keys = backend.among({each.session for each in asked})
+        current = f"SELECT session_key FROM django_session WHERE expire_date > %s AND session_key {among}"
+        sessions = {key for (key,) in backend.execute(current, [timezone.now(), keys]).fetchall()}
     among, ids = backend.among({str(each.user) for each in asked})
     users = {user.pk: user for user in statements.select(User, f"CAST(id AS text) {among}", [ids])}
     return {
@@ -67,6 +72,22 @@ def admitted(readers: Iterable[Reader]) -> dict[Reader, User]:
         and (user := users[each.user]).get_session_auth_hash() == each.auth_hash
         and permissions.has_permission(user, permissions.Permission.READ)
     }
+
+
+@lru_cache(maxsize=4096)
+def _lasts_in_project(reader: Reader, second: int) -> bool:
+    """Returns whether the reader is still signed in, and updates their role. It asks the project once a second."""
+    with backend.project_connections():
+        if not reader.session:  # the project's middleware knows them by other means, such as a proxy's header
+            return project.refreshed(User.objects.get(id=reader.user)).is_active
+        person = _signed_in(reader.session)
+        return bool(person.is_authenticated and (user := project.user_of(person)) and user.pk == reader.user)
+
+
+def _signed_in(session: str) -> Any:
+    request = Request()
+    request.session = import_module(settings.SESSION_ENGINE).SessionStore(session)
+    return auth.get_user(request)
 
 
 def progress() -> tuple[int, list[str]]:

@@ -8,8 +8,6 @@ from typing import Any
 
 from django import template
 from django.template.context import Context
-from django.template.loader import render_to_string
-from django.templatetags.static import static
 from django.urls import reverse
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
@@ -17,6 +15,7 @@ from django.utils.safestring import SafeString
 from holdshort.approvals.gates import kinds
 from holdshort.approvals.gates.models import Gate
 from holdshort.console.apps import console_app
+from holdshort.console.http.templates import render_to_string
 from holdshort.console.ui import diff, text, values
 from holdshort.runs.enums import scope_of
 from holdshort.runs.operations.budgets import format_cost
@@ -41,6 +40,11 @@ _STATES = {
     | {"aborted": "stop", "stopped": "stop", "cancelled": "stop"},
 }
 _LOOKS = {state: (tone, name) for tone, states in _STATES.items() for state, name in states.items()}
+
+
+@register.simple_tag
+def static(name: str) -> str:
+    return reverse("holdshort:static", args=[name])
 
 
 @register.simple_tag

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from django.conf import settings
 from django.http import HttpRequest
 from django.urls import ResolverMatch, reverse
 
@@ -12,6 +13,8 @@ from holdshort.approvals.access import permissions
 from holdshort.approvals.access.models import User
 from holdshort.approvals.gates import queries as gate_queries
 from holdshort.console.apps import console_app
+from holdshort.console.http.project import HAS_SOCKET, scope_of
+from holdshort.runs.conf import in_project
 from holdshort.runs.db import backend
 from holdshort.runs.models import MaintenanceWindow
 from holdshort.runs.operations import catalogue, maintenance
@@ -76,10 +79,12 @@ class Layout:
 
 def context(request: HttpRequest) -> dict[str, Any]:
     theme = request.COOKIES.get("holdshort_theme")
-    found = {"request": request, "theme": theme if theme in ("light", "dark") else ""}
+    found = {"request": request, "theme": theme if theme in ("light", "dark") else "", "in_project": in_project()}
     if not isinstance(user := request.user, User):
         return found
     worker = "holdshort serve --app FILE" if backend.is_sqlite() else "holdshort worker --app FILE"
+    if in_project():
+        worker = "python manage.py holdshort worker"
     why_not = {
         permission.name.lower(): str(permissions.check(user, permission) or "") for permission in permissions.Permission
     }
@@ -88,4 +93,6 @@ def context(request: HttpRequest) -> dict[str, Any]:
         "layout": Layout(user, request.resolver_match),
         "why_not": why_not,
         "worker_command": worker,
+        "has_socket": not in_project() or HAS_SOCKET in scope_of(request),
+        "csrf_cookie": settings.CSRF_COOKIE_NAME,
     }

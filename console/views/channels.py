@@ -1,7 +1,6 @@
 """The settings pages for notification channels and the delivery log."""
 
 from django.http import HttpResponse
-from django.shortcuts import render
 from django.urls import reverse
 
 from holdshort.approvals import channel_usage
@@ -11,6 +10,7 @@ from holdshort.approvals.notifications.models import DeliveryStatus
 from holdshort.console.forms.base import VersionForm
 from holdshort.console.forms.channels import ChannelChangeForm, NewChannelForm
 from holdshort.console.http.decorators import SAME_FOR_ROLE, PageResponse, Request, back, done, form, page
+from holdshort.console.http.templates import render
 from holdshort.console.views import confirmation
 from holdshort.runs.enums import SYSTEM
 from holdshort.runs.errors import Conflict

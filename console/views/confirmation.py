@@ -6,11 +6,11 @@ from functools import wraps
 from typing import Any
 
 from django.http import HttpResponse, HttpResponseBase
-from django.template.loader import render_to_string
 
 from holdshort.approvals.versions import Stale
 from holdshort.console.http import errors
 from holdshort.console.http.decorators import PageResponse, Request, View
+from holdshort.console.http.templates import render_to_string
 from holdshort.runs.errors import Conflict
 from holdshort.runs.values import Json, dumps
 

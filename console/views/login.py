@@ -2,19 +2,22 @@
 
 from django.conf import settings
 from django.contrib import auth
+from django.contrib.auth.views import redirect_to_login
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
-from django.shortcuts import render
+from django.shortcuts import resolve_url
 from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
-from holdshort.approvals.access import accounts, login
+from holdshort.approvals.access import accounts, login, project
 from holdshort.approvals.access.models import User
 from holdshort.console.apps import console_app
 from holdshort.console.forms.accounts import SignInForm
 from holdshort.console.http import errors
 from holdshort.console.http.decorators import Request, back, done, form
+from holdshort.console.http.templates import render
+from holdshort.runs.conf import in_project
 from holdshort.runs.errors import Forbidden
 from holdshort.runs.values import printable
 
@@ -22,6 +25,8 @@ from holdshort.runs.values import printable
 @sensitive_post_parameters("password")
 @require_http_methods(["GET", "HEAD", "POST"])
 def sign_in(request: HttpRequest) -> HttpResponse:
+    if in_project():
+        return redirect_to_login(next_url(request))
     problem = name = ""
     if request.method == "POST":
         data = SignInForm.read(request)
@@ -47,10 +52,11 @@ def address(request: HttpRequest) -> str:
 
 @require_POST
 def sign_out(request: HttpRequest) -> HttpResponse:
-    if isinstance(request.user, User):
-        login.leave(request.user)
+    user = project.user_of(request.user) if in_project() and request.user.is_authenticated else request.user
+    if isinstance(user, User):
+        login.leave(user)
     auth.logout(request)
-    return done(request, reverse("holdshort:login"))
+    return done(request, resolve_url(settings.LOGOUT_REDIRECT_URL or "holdshort:login"))
 
 
 @require_GET

@@ -1,8 +1,7 @@
 """The settings pages for users, groups, tokens and one's own password."""
 
 from django.contrib.auth import update_session_auth_hash
-from django.http import HttpResponse
-from django.shortcuts import render
+from django.http import Http404, HttpResponse
 from django.urls import reverse
 
 from holdshort.approvals.access import accounts, administration, login, tokens
@@ -11,7 +10,9 @@ from holdshort.approvals.access.permissions import Permission, has_permission
 from holdshort.approvals.policies import store
 from holdshort.console.forms.accounts import PasswordForm, TokenForm, UserForm
 from holdshort.console.http.decorators import SAME_FOR_ROLE, PageResponse, Request, done, form, page
+from holdshort.console.http.templates import render
 from holdshort.console.views import confirmation
+from holdshort.runs.conf import in_project
 from holdshort.runs.db import backend
 from holdshort.runs.db.clock import clock
 from holdshort.runs.enums import SYSTEM
@@ -94,11 +95,15 @@ def revoke_token(request: Request, id: int) -> HttpResponse:
 
 @page()
 def password(request: Request) -> PageResponse:
+    if in_project():
+        raise Http404
     return PageResponse("settings/password.html", {"min_length": accounts.MIN_PASSWORD}, watches=())
 
 
 @form()
 def change_password(request: Request) -> HttpResponse:
+    if in_project():
+        raise Http404
     data = PasswordForm.read(request)
     changed = login.change_password(request.user, old=data["old"], new=data["password"])
     return _keep_signed_in(request, changed, reverse("holdshort:password"))

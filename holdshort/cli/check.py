@@ -17,8 +17,7 @@ def check(apps: tuple[str, ...], as_json: bool) -> None:
     No step is called and no run is changed. Each run that would break is named, and the exit status is then 1. Give
     every APP that will be deployed: a run whose workflow is in none of them would be left with no code.
     """
-    if not apps:
-        raise click.UsageError("Say which code to check: --app FILE.py, or --app MODULE.")
+    apps = options.apps_or_projects(apps, "which code to check")
     connection.open_existing_database("Set HOLDSHORT_HOME, or a cluster's settings, to those of the deployment.")
 
     from holdshort.runs.engine.replay_check import check_replay

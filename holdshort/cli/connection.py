@@ -1,12 +1,12 @@
 """Connects a command to the API: to a server with HOLDSHORT_TOKEN, or else to the database, read-only."""
 
-import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from holdshort.cli import terminal
+from holdshort.runs.conf import environ, in_project
 from holdshort.runs.enums import SYSTEM
 from holdshort.runs.errors import Conflict, Forbidden, NotFound
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def has_token() -> bool:
-    return bool(os.environ.get("HOLDSHORT_TOKEN", "").strip())
+    return bool(environ.get("HOLDSHORT_TOKEN", "").strip())
 
 
 def server() -> "Client":
@@ -38,9 +38,14 @@ def existing(remedy: str) -> "Config":
     from holdshort.runtime.config import Config, SetupError
 
     config = Config.from_environment()
-    if config.embedded and not config.sqlite_file.exists():
+    if config.embedded and not config.in_project and not config.sqlite_file.exists():
         raise SetupError(f"There is no database in {config.home}. {remedy}")
     return config
+
+
+def require_stand_alone(remedy: str) -> None:
+    if in_project():
+        raise click.ClickException(f"That is for a stand-alone installation, not for a Django project. {remedy}")
 
 
 def open_existing_database(remedy: str) -> None:
@@ -55,20 +60,23 @@ def in_process() -> "Client":
 
     Anyone who can open the database can read that much anyway.
     """
-    import logging
-
     import httpx
-    from django.core.handlers.wsgi import WSGIHandler
+    from django.core.handlers.wsgi import WSGIRequest
+    from django.urls import resolve
 
     from holdshort.approvals.access.models import Role, User
     from holdshort.client import Client
 
-    logging.getLogger("django.request").setLevel(logging.CRITICAL)  # the command reports errors itself
-    handler, viewer = WSGIHandler(), User(name=SYSTEM, role=Role.VIEWER)
+    viewer = User(name=SYSTEM, role=Role.VIEWER)
 
     def application(environ: dict[str, Any], start_response: Any) -> Any:
+        """Calls the view itself. Middleware is for requests from outside, and a project's might redirect this one."""
         environ["PATH_INFO"] = environ["PATH_INFO"].encode().decode("latin-1")  # WSGI requires this, and httpx omits it
-        return handler(environ | {"holdshort.user": viewer}, start_response)
+        request = WSGIRequest(environ | {"holdshort.user": viewer})
+        match = resolve(request.path_info, "holdshort.console.urls")
+        response = getattr(match.func, "unadapted", match.func)(request, **match.kwargs)
+        start_response(f"{response.status_code} {response.reason_phrase}", list(response.items()))
+        return response
 
     return Client("http://localhost", "unused", transport=httpx.WSGITransport(application))
 

@@ -71,6 +71,7 @@ def _existing() -> "Config":
 def _embedded(config: "Config", instead: str) -> "Config":
     from holdshort.runtime.config import SetupError
 
+    connection.require_stand_alone("Back up and restore its database as you do now.")
     if not config.embedded:
         raise SetupError(f"This command is for an embedded database. For a cluster, use {instead}.")
     return config

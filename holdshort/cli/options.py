@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from holdshort.runs.conf import tuning
+from holdshort.runs.conf import in_project, tuning
 from holdshort.runs.errors import Invalid
 from holdshort.runs.values import Json, read_json
 
@@ -29,6 +29,20 @@ required_reason = click.option("--reason", "-r", required=True, help="Your reaso
 version = click.option(
     "--version", type=click.IntRange(0), metavar="N", help="The version that you saw. Refuse if it has changed since."
 )
+
+
+def apps_or_projects(apps: tuple[str, ...], needed: str) -> tuple[str, ...]:
+    """Returns the values of `--app`, or with none, the workflow modules of the Django project that this runs in.
+
+    Unless `needed` is empty there must be one, and the error asks for it in those words.
+    """
+    if not apps and in_project():
+        from holdshort.runtime import loader
+
+        apps = loader.discover()
+    if not apps and needed:
+        raise click.UsageError(f"Say {needed}: --app FILE.py, or --app MODULE.")
+    return apps
 
 
 def combine(*options: Decorator) -> Decorator:

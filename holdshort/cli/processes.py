@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from holdshort.cli import options
+from holdshort.cli import connection, options
 
 _concurrency_option = click.option(
     "--concurrency", type=click.IntRange(1, 1000), default=16, show_default=True, help="Threads that execute runs."
@@ -30,9 +30,11 @@ def serve(
     from holdshort.runtime import logs, setup, shutdown
     from holdshort.runtime.config import Config
 
-    if reload and not apps:
-        raise click.UsageError("Say which code to reload: --app FILE.py, or --app MODULE.")
+    if reload:
+        apps = options.apps_or_projects(apps, "which code to reload")
     config = Config.from_environment()
+    if config.embedded:
+        apps = options.apps_or_projects(apps, "")
     setup.prepare(config, serving=host)
     logs.to_terminal()
 
@@ -43,7 +45,7 @@ def serve(
 
     def ready() -> None:
         click.echo(f"Holdshort is at {config.url or server.address(listener)}/")
-        if not User.objects.exists():
+        if not config.in_project and not User.objects.exists():
             click.echo("Nobody can sign in yet. Run: holdshort user add NAME --role admin")
         if config.embedded and not apps:
             click.echo("With no --app, this server runs no workflows.")
@@ -65,10 +67,9 @@ def worker(apps: tuple[str, ...], concurrency: int, max_async_runs: int | None, 
     from holdshort.runtime import logs, setup, shutdown
     from holdshort.runtime.config import Config, SetupError
 
-    if not apps:
-        raise click.UsageError("Say which workflows to run: --app FILE.py, or --app MODULE.")
+    apps = options.apps_or_projects(apps, "which workflows to run")
     config = Config.from_environment()
-    if config.embedded:
+    if config.embedded and not config.in_project:
         raise SetupError(
             "A worker is part of a cluster: set HOLDSHORT_DATABASE_URL and HOLDSHORT_REDIS_URL. "
             "Embedded, `holdshort serve --app APP` runs the workflows itself."
@@ -103,6 +104,8 @@ def migrate(source: Path | None) -> None:
     from holdshort.runtime.config import Config, SetupError
 
     config = Config.from_environment()
+    if source:
+        connection.require_stand_alone("Its tables have other names there.")
     if source and config.embedded:
         raise SetupError("--from moves into PostgreSQL. Set the variables of the cluster first.")
     setup.configure(config)

@@ -39,8 +39,7 @@ def replay(file: BinaryIO, apps: tuple[str, ...]) -> None:
     No step is called, and no database is used. The workflow runs on this thread, so breakpoint() works in it. The
     exit status is 1 if it fails, or returns something other than it did.
     """
-    if not apps:
-        raise click.UsageError("Say where the workflow is: --app FILE.py, or --app MODULE.")
+    apps = options.apps_or_projects(apps, "where the workflow is")
     history = _read(file)
     from holdshort.runtime import loader, setup
     from holdshort.runtime.config import Config

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from holdshort.cli import connection, options, summaries, terminal
+from holdshort.runs.conf import in_project
 from holdshort.runs.enums import ENDED, Status
 from holdshort.runs.errors import Conflict, NotFound
 from holdshort.runs.values import Json
@@ -34,8 +35,11 @@ class Arguments:
     as_json: bool
 
     def resume_command(self, id: str) -> str:
+        program = ["python", "manage.py"] if in_project() else []
         apps = [part for app in self.apps for part in ("--app", app)]
-        return shlex.join(["holdshort", "run", self.workflow, *apps, "--id", id, *(["--wait"] if self.wait else [])])
+        return shlex.join(
+            [*program, "holdshort", "run", self.workflow, *apps, "--id", id, *(["--wait"] if self.wait else [])]
+        )
 
 
 @click.command()

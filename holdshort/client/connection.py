@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import sys
 import threading
 import time
@@ -17,6 +16,7 @@ import httpx
 
 from holdshort.client import errors, serializers
 from holdshort.client.errors import Unauthorized, Unavailable
+from holdshort.runs.conf import environ
 from holdshort.runs.errors import Invalid, NotFound
 from holdshort.runs.sdk.outcomes import Duration
 from holdshort.runs.values.durations import format_duration, parse_duration
@@ -66,8 +66,8 @@ class Connection:
 
         `team`, by default HOLDSHORT_TEAM, is that of the gates that this client asks for.
         """
-        self._team = os.environ.get("HOLDSHORT_TEAM", "").strip() or None if team is None else team
-        address = _address(url or os.environ.get("HOLDSHORT_URL", "").strip() or DEFAULT_URL)
+        self._team = environ.get("HOLDSHORT_TEAM", "").strip() or None if team is None else team
+        address = _address(url or environ.get("HOLDSHORT_URL", "").strip() or DEFAULT_URL)
         self.url = str(address).rstrip("/")
         self._patience = parse_duration(patience, field="patience")
         self._timeout = parse_duration(timeout, field="timeout").total_seconds()
@@ -197,7 +197,7 @@ def _address(url: str) -> httpx.URL:
 
 
 def _token(token: str | None) -> str:
-    token = (os.environ.get("HOLDSHORT_TOKEN", "") if token is None else token).strip()
+    token = (environ.get("HOLDSHORT_TOKEN", "") if token is None else token).strip()
     if not (token and token.isascii() and token.isprintable()):
         problem = "This is not a token" if token else "There is no token"
         raise Unauthorized(f"{problem}. Set HOLDSHORT_TOKEN to one from `holdshort token add NAME`.")

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-from holdshort.runs.conf import tuning
+from holdshort.runs.conf import environ, in_project, tuning
 from holdshort.runs.errors import Invalid, RequestError
 
 
@@ -65,9 +65,10 @@ class Config:
     storage: dict[str, Any] | None = None  # for attachments, as an item of Django's STORAGES
     oidc: Oidc | None = None
     url: str = ""  # the console's public address, with no trailing slash
+    in_project: bool = False  # inside another Django project, which has the database and the secret key
 
     @classmethod
-    def from_environment(cls, environment: Mapping[str, str] = os.environ) -> Self:
+    def from_environment(cls, environment: Mapping[str, str] = environ) -> Self:
         def read(name: str) -> str:
             return environment.get(f"HOLDSHORT_{name}", "").strip()
 
@@ -79,7 +80,8 @@ class Config:
             secret_key=read("SECRET_KEY"),
             seal_key=read("SEAL_KEY_FILE"),
             storage=_storage(read("STORAGE")),
-            url=_public_url(read("URL")),
+            url=_public_url(read("URL"), may_have_path=in_project()),
+            in_project=in_project(),
         )
         if config.database_url:
             from holdshort.runtime import database_url  # imported late, so that only a cluster loads the drivers
@@ -89,13 +91,13 @@ class Config:
             from holdshort.runs.workers.redis_address import RedisAddress
 
             RedisAddress.parse(config.redis_url)
-        if bool(config.database_url) != bool(config.redis_url):
+        if not config.in_project and bool(config.database_url) != bool(config.redis_url):
             given, missing = ("DATABASE", "REDIS") if config.database_url else ("REDIS", "DATABASE")
             raise SetupError(
                 f"HOLDSHORT_{given}_URL is set, but HOLDSHORT_{missing}_URL is not. "
                 "Set both for a cluster, or neither to run embedded on SQLite."
             )
-        if not config.embedded and not config.secret_key:
+        if config.database_url and not config.secret_key:
             raise SetupError(
                 "A cluster needs HOLDSHORT_SECRET_KEY, the same in every process. "
                 "Make one with: python -c 'import secrets; print(secrets.token_urlsafe(50))'"
@@ -105,7 +107,8 @@ class Config:
 
     @property
     def embedded(self) -> bool:
-        return not self.database_url
+        """Whether there is no Redis. Stand-alone, the database is then the SQLite file in `home`."""
+        return not (self.database_url or self.redis_url)
 
     @property
     def sqlite_file(self) -> Path:
@@ -125,7 +128,7 @@ class Config:
 
     def make_home(self) -> None:
         """Creates the folder and files of an embedded installation, readable only by this user."""
-        if self.embedded:
+        if self.embedded and not self.in_project:
             try:
                 self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
                 # Closing any descriptor of a SQLite file drops the process's locks on it, so don't reopen it.
@@ -163,7 +166,7 @@ def _storage(text: str) -> dict[str, Any] | None:
     )
 
 
-def _public_url(text: str) -> str:
+def _public_url(text: str, *, may_have_path: bool) -> str:
     if not text:
         return ""
     try:
@@ -174,6 +177,8 @@ def _public_url(text: str) -> str:
     if not fits:  # the error must not quote the text, which may hold a password
         raise SetupError("HOLDSHORT_URL must be a URL such as https://HOST:PORT, with no password in it. Check it.")
     origin = f"{parts.scheme}://{parts.netloc}"
+    if may_have_path and not (parts.query or parts.fragment):
+        return origin + parts.path.rstrip("/")
     if parts.path.strip("/") or parts.query or parts.fragment:
         raise SetupError(
             f"HOLDSHORT_URL has {text[len(origin) :]!r} after its host, but the console cannot be served under a path. "

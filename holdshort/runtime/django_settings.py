@@ -18,19 +18,16 @@ from holdshort.runtime.config import Config
 _POOL = {"connection_class": pooling.Connection, "timeout": 5, "reconnect_timeout": 1}
 _SERVER_POOL = _POOL | {"min_size": 2, "max_size": 24}
 _WORKER_POOL = _POOL | {"min_size": pooling.MIN_SIZE, "max_size": 16, "reconnect_failed": ConnectionPool.check}
+_NOT_COPIED = ("pool", "isolation_level", "server_side_binding")
 
 
 def build(config: Config, *, serving: str | None = None, worker: bool = False) -> dict[str, Any]:
     """Returns the settings. `serving` is the address to listen on, if this process is a server."""
     public, secure = urlsplit(config.url), config.url.startswith("https:")
     hosts = ["localhost", "127.0.0.1", "[::1]", *filter(None, (public.hostname, serving))]
-    return WEB | {
-        "HOLDSHORT_URL": config.url,
-        "HOLDSHORT_REDIS_URL": config.redis_url,
-        "HOLDSHORT_OIDC": config.oidc,
-        "HOLDSHORT_HOME": config.home,
-        "HOLDSHORT_SEAL_KEY_FILE": config.seal_key_file,
-        "STORAGES": global_settings.STORAGES | ({"holdshort": config.storage} if config.storage else {}),
+    return {
+        **WEB,
+        **own_settings(config),
         "SECRET_KEY": config.key(),
         "INSTALLED_APPS": [
             "django.contrib.auth",
@@ -62,6 +59,28 @@ def build(config: Config, *, serving: str | None = None, worker: bool = False) -
     }
 
 
+def own_settings(config: Config) -> dict[str, Any]:
+    """Returns the settings that only Holdshort reads, which it also adds to those of another project."""
+    return {
+        "HOLDSHORT_URL": config.url,
+        "HOLDSHORT_REDIS_URL": config.redis_url,
+        "HOLDSHORT_OIDC": config.oidc,
+        "HOLDSHORT_HOME": config.home,
+        "HOLDSHORT_SEAL_KEY_FILE": config.seal_key_file,
+        "STORAGES": global_settings.STORAGES | ({"holdshort": config.storage} if config.storage else {}),
+        "HOLDSHORT_CHANNEL_LAYER": _channel_layer(config),
+    }
+
+
+def for_engine(database: dict[str, Any], *, worker: bool) -> dict[str, Any]:
+    """Returns a copy of one of a project's databases, with the engine's own pool and time-outs."""
+    theirs = {name: value for name, value in database["OPTIONS"].items() if name not in _NOT_COPIED}
+    copy = database | {"ATOMIC_REQUESTS": False, "OPTIONS": theirs}
+    if "sqlite" in database["ENGINE"] or "spatialite" in database["ENGINE"]:
+        return copy | {"OPTIONS": theirs | {"transaction_mode": "IMMEDIATE", "timeout": 20}}
+    return _tuned(copy, _WORKER_POOL if worker else _SERVER_POOL)
+
+
 def sqlite(file: Path) -> dict[str, Any]:
     return {
         "ENGINE": "django.db.backends.sqlite3",
@@ -77,7 +96,10 @@ def sqlite(file: Path) -> dict[str, Any]:
 
 def postgres(url: str, *, pool: dict[str, Any] | None = None) -> dict[str, Any]:
     """Returns a database's settings. `runs/db/pool.py` reads the keys that Django does not know."""
-    database = database_url.parse(url)
+    return _tuned(database_url.parse(url), pool)
+
+
+def _tuned(database: dict[str, Any], pool: dict[str, Any] | None) -> dict[str, Any]:
     # A worker repeats a query that met a dead connection, so only a server pays for a check before each use.
     database.update(CONN_MAX_AGE=0 if pool else None, CONN_HEALTH_CHECKS=pool is _SERVER_POOL)
     given = database["OPTIONS"]

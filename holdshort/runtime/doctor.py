@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
+from django.conf import settings
+
 from holdshort.approvals.access.models import Role, User
 from holdshort.approvals.alerts.models import AlertRule, Condition
 from holdshort.approvals.audit import job, seals
@@ -43,8 +45,9 @@ def examine(config: Config) -> Iterator[Finding]:
             "problem", "database", str(refusal), "Start it, or correct HOLDSHORT_DATABASE_URL or HOLDSHORT_HOME."
         )
         return
-    yield Finding("ok", "database", f"SQLite, in {config.home}." if config.embedded else "PostgreSQL answers.")
-    if config.embedded and has_wal_reset_bug(sqlite3.sqlite_version_info):
+    file = backend.sqlite_file()
+    yield Finding("ok", "database", f"SQLite, in {file.parent}." if file else "PostgreSQL answers.")
+    if file and has_wal_reset_bug(sqlite3.sqlite_version_info):
         said = (
             f"SQLite {sqlite3.sqlite_version} has the WAL-reset bug, unless your system's vendor has patched it: "
             "rarely, a write during a checkpoint corrupts the database."
@@ -68,9 +71,10 @@ def has_wal_reset_bug(version: tuple[int, int, int]) -> bool:
 def _check_health(config: Config) -> Iterator[Finding]:
     for fault, remedy in backend.durability_problems():
         yield Finding("problem", "database", fault, remedy)
-    if config.embedded and (free := shutil.disk_usage(config.home).free) < _MIN_FREE_BYTES:
+    if (file := backend.sqlite_file()) and (free := shutil.disk_usage(file.parent).free) < _MIN_FREE_BYTES:
         yield Finding("problem", "disk", f"Only {free // 2**20} MiB are free.", "Make room, or `holdshort prune`.")
     start = f"Run `holdshort {'serve' if config.embedded else 'worker'} --app APP`."
+    start = "Run `python manage.py holdshort worker`." if config.in_project else start
     count = len(workers := heartbeat.alive())
     yield _check("" if count else "None is alive.", "problem", "workers", f"{count} alive.", start)
     if routes := heartbeat.unserved(heartbeat.served(), limit=10):
@@ -81,7 +85,8 @@ def _check_health(config: Config) -> Iterator[Finding]:
     skew = abs((backend.now() - datetime.now(UTC)).total_seconds())
     off = f"This machine's is {skew:.0f} s from the database's, which Holdshort goes by." if skew > _MAX_SKEW else ""
     yield _check(off, "advice", "clocks", "They agree.", "Run NTP on both.")
-    weak = "HOLDSHORT_SECRET_KEY is short enough to guess." if len(config.key()) < 50 else ""
+    name = "SECRET_KEY" if config.in_project else "HOLDSHORT_SECRET_KEY"
+    weak = f"{name} is short enough to guess." if len(settings.SECRET_KEY) < 50 else ""
     yield _check(weak, "problem", "keys", "The secret key is long enough.", "Set one of 50 random characters or more.")
     yield from _check_seals()
 

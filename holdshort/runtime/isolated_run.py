@@ -5,9 +5,11 @@ import sys
 from holdshort.runtime import loader, logs, setup, shutdown
 from holdshort.runtime.config import Config
 
+COMMAND = "isolated-run"  # in a project, this is reached through `manage.py holdshort`
+
 
 def main(arguments: list[str]) -> None:
-    *apps, _, run_id, worker, token = arguments
+    *apps, run_id, worker, token = (each for each in arguments if each != "--")
     setup.configure(Config.from_environment(), worker=True)
     logs.to_terminal()
 

@@ -37,6 +37,15 @@ def load(apps: Sequence[str]) -> Workflows:
     return workflows
 
 
+def discover() -> tuple[str, ...]:
+    """Returns the `workflows` module of each of a project's apps, which stand in for `--app` there."""
+    from django.apps import apps
+    from django.utils.module_loading import module_has_submodule
+
+    found = (app for app in apps.get_app_configs() if module_has_submodule(app.module, "workflows"))
+    return tuple(f"{app.name}.workflows" for app in found)
+
+
 def _import(app: str) -> None:
     if not app.endswith(".py") and "/" not in app:
         _add_to_path(Path.cwd())

@@ -2,27 +2,35 @@
 
 import json
 import logging
-import os
 from datetime import UTC, datetime
 
+from holdshort.runs.conf import environ, in_project
+from holdshort.runs.engine import logs
 from holdshort.runs.sdk import context
 from holdshort.runs.values import Json
 from holdshort.runtime.config import SetupError
 
 
 def to_terminal(level: int = logging.INFO) -> None:
-    format = os.environ.get("HOLDSHORT_LOG_FORMAT", "").strip().lower() or "text"
+    format = environ.get("HOLDSHORT_LOG_FORMAT", "").strip().lower() or "text"
     if format not in ("text", "json"):
         raise SetupError(f"HOLDSHORT_LOG_FORMAT must be text or json, not {format!r}.")
+    if in_project() and any(handler is not logs.handler for handler in logging.getLogger().handlers):
+        return  # the project's LOGGING says where lines go
     terminal = logging.StreamHandler()
     terminal.setLevel(level)
     terminal.setFormatter(_Formatter(as_json=format == "json"))
     logging.getLogger().addHandler(terminal)
     logging.getLogger().setLevel(logging.INFO)
     for name in ("celery", "kombu", "httpx", "uvicorn", "websockets"):
-        logging.getLogger(name).setLevel(logging.WARNING)
+        _quieten(name, logging.WARNING)
     for name in ("django.request", "psycopg.pool"):  # 4xx errors go to the caller, and we log outages ourselves
-        logging.getLogger(name).setLevel(logging.ERROR)
+        _quieten(name, logging.ERROR)
+
+
+def _quieten(name: str, level: int) -> None:
+    if not (in_project() and (name == "django.request" or logging.getLogger(name).level)):  # a project keeps its own
+        logging.getLogger(name).setLevel(level)
 
 
 class _Formatter(logging.Formatter):

@@ -4,8 +4,6 @@ import asyncio
 import logging
 import threading
 
-from channels.layers import get_channel_layer
-
 from holdshort.console.live import changes
 from holdshort.runs.apps import runs_app
 
@@ -23,13 +21,15 @@ class Publisher:
 
     def start(self) -> None:
         """Runs the publisher on its own event loop, for a process that is not a server."""
+        runs_app().hooks.changed = self._enqueue
         threading.Thread(target=lambda: asyncio.run(self.run()), name="holdshort-publisher", daemon=True).start()
 
     async def run(self) -> None:
         """Sends the changes in batches. With the in-memory channel layer, this must run on the server's event loop."""
-        self._loop, layer, failing = asyncio.get_running_loop(), get_channel_layer(), False
-        assert layer is not None
+        self._loop, layer, failing = asyncio.get_running_loop(), changes.channel_layer(), False
         runs_app().hooks.changed = self._enqueue
+        if self._changed:
+            self._ready.set()
         while True:
             await self._ready.wait()
             with self._lock:

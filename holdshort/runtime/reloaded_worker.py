@@ -7,6 +7,8 @@ import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
+import django
+
 from holdshort.runs.apps import runs_app
 from holdshort.runtime import loader, logs, setup, shutdown
 from holdshort.runtime.config import Config, SetupError
@@ -41,6 +43,9 @@ def main(server: Connection) -> None:
 
     threading.Thread(target=listen, name="holdshort-reloader", daemon=True).start()
     sys.dont_write_bytecode = True  # cached bytecode would hide a second save within a second, if the size is the same
+    if path := orders.pop("project_path"):  # `DJANGO_SETTINGS_MODULE` is inherited
+        sys.path[:] = path
+        django.setup()
     config = Config.from_environment()
     setup.configure(config, worker=True)
     logs.to_terminal()
@@ -51,6 +56,7 @@ def main(server: Connection) -> None:
     except SetupError as error:
         send("loaded", str(error))
         return
+    setup.complete_url()
     runs_app().hooks.changed = lambda journal: send("changed", journal)
     started.set()
     service.start()

@@ -18,6 +18,7 @@ import watchfiles
 
 from holdshort.console.apps import console_app
 from holdshort.runs.apps import runs_app
+from holdshort.runs.conf import in_project
 from holdshort.runs.enums import SYSTEM
 
 logger = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ class _Subprocess:
 
 class Reloader:
     def __init__(self, apps: Sequence[str], **worker_options: int | None) -> None:
-        self._orders = {"apps": list(apps), **worker_options}
+        self._orders = {"apps": list(apps), "project_path": sys.path if in_project() else None, **worker_options}
         self._folders = (
             {Path.cwd(), *map(_folder_of, apps)} if any(map(_is_module, apps)) else set(map(_folder_of, apps))
         )

@@ -13,18 +13,14 @@ from typing import Any
 import uvicorn
 from django.conf import settings
 
-from holdshort.approvals.audit.job import AuditJob
-from holdshort.approvals.gates.filters import SOURCES
-from holdshort.approvals.slack.listener import Listener
 from holdshort.console.asgi import application
 from holdshort.runs.apps import runs_app
 from holdshort.runs.db import backend
 from holdshort.runs.journal.store import last_entry
 from holdshort.runs.models import JournalEntry
-from holdshort.runs.search.indexer import Indexer
 from holdshort.runs.workers import sweeper
 from holdshort.runs.workers.rescuer import start_sweeping
-from holdshort.runtime import broker, loader
+from holdshort.runtime import broker, loader, server_jobs, setup
 from holdshort.runtime.config import Config, SetupError
 from holdshort.runtime.publisher import Publisher
 from holdshort.runtime.shutdown import Signals
@@ -96,7 +92,7 @@ def _allow_many_sockets() -> None:
 
 def address(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return (f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}") + setup.console_path()
 
 
 def serve(
@@ -124,16 +120,13 @@ def serve(
         from holdshort.runtime.reloader import Reloader  # only then is watchfiles loaded
 
         reloader = Reloader(apps, concurrency=concurrency, max_async_runs=max_async_runs).start()
-    elif workflows:
+    elif workflows and (apps or not config.in_project):  # a project's views import workflows, only to start them
         service = WorkerService(config, apps, workflows, concurrency=concurrency, max_async_runs=max_async_runs).start()
     sender = None if config.embedded else broker.Sender(config.redis_url).start()
     if config.embedded:
         sweeper.Loop("tail", [JournalPoller()], interval=0.5).start()
-    else:
-        sweeper.Loop("indexer", [Indexer(SOURCES)], interval=1).start()
     start_sweeping()
-    sweeper.Loop("audit", [AuditJob()]).start()
-    sweeper.Loop("slack", [Listener()], interval=1).start()
+    server_jobs.start()
     ready()
     backend.disconnect()
 

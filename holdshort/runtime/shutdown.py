@@ -8,6 +8,8 @@ import sys
 import threading
 from typing import NoReturn
 
+from holdshort.runs import conf
+
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -46,6 +48,19 @@ class Signals:
         threading.Thread(target=event.set).start()  # on a thread, since the main thread may hold the event's lock
 
 
+def command() -> list[str]:
+    """Returns the start of a command line that runs `holdshort` as this process was run."""
+    if not conf.in_project():
+        return [sys.executable, "-m", "holdshort"]
+    # A project's manage.py may do more than name its settings, such as read a file of variables.
+    return [sys.executable, *sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1], "holdshort"]
+
+
+def arguments() -> list[str]:
+    """Returns what followed `command` for this process."""
+    return sys.argv[2 if conf.in_project() else 1 :]
+
+
 def leave(code: int = 0, *, restart: bool = False) -> NoReturn:
     """Exits without waiting for threads, since a step that was cut off may never return.
 
@@ -55,5 +70,5 @@ def leave(code: int = 0, *, restart: bool = False) -> NoReturn:
     sys.stdout.flush()
     sys.stderr.flush()
     if restart:
-        os.execv(sys.executable, [sys.executable, "-m", "holdshort", *sys.argv[1:]])
+        os.execv(sys.executable, [*command(), *arguments()])
     os._exit(code)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from holdshort.runs.db import backend
 from holdshort.runs.workers.rescuer import start_sweeping
-from holdshort.runtime import broker, loader
+from holdshort.runtime import broker, loader, server_jobs
 from holdshort.runtime.config import Config, SetupError
 from holdshort.runtime.publisher import Publisher
 from holdshort.runtime.shutdown import Signals
@@ -33,17 +33,24 @@ def work(
         raise SetupError(f"--queue {unknown[0]}: no workflow here has that queue. They have: {', '.join(known)}.")
     workflows = {name: workflow for name, workflow in loaded.items() if not queues or workflow.queue in queues}
 
-    signals, sender = Signals(), broker.Sender(config.redis_url).start()
-    Publisher().start()
+    signals, sender, consumer = Signals(), None, None
+    if config.redis_url:  # a project may do without it, and its workers then poll the database
+        sender = broker.Sender(config.redis_url).start()
+        Publisher().start()
     service = WorkerService(config, apps, workflows, concurrency=concurrency, max_async_runs=max_async_runs).start()
     start_sweeping()
-    consumer = broker.Consumer(service.worker.id, workflows, service.worker.run_threads).start()
+    if config.in_project:
+        server_jobs.start()
+    if config.redis_url:
+        consumer = broker.Consumer(service.worker.id, workflows, service.worker.run_threads).start()
     ready()
     backend.release()
     logger.info("Worker %s is ready, with %d threads for: %s.", service.worker.id, concurrency, ", ".join(workflows))
     signals.wait(service.worker.needs_restart)
     logger.info("Handing runs back as their steps end. Signal again not to wait.")
-    consumer.stop()
+    if consumer:
+        consumer.stop()
     service.stop(signals.force)
-    sender.drain()
+    if sender:
+        sender.drain()
     return not signals.stop.is_set()

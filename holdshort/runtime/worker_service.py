@@ -10,7 +10,7 @@ from holdshort.runs.operations import catalogue
 from holdshort.runs.sdk.definitions import register
 from holdshort.runs.workers.poller import QueuePoller
 from holdshort.runs.workers.worker import Worker
-from holdshort.runtime import telemetry
+from holdshort.runtime import isolated_run, shutdown, telemetry
 from holdshort.runtime.config import Config
 from holdshort.runtime.loader import Workflows
 
@@ -32,6 +32,8 @@ class WorkerService:
         self._send_spans = telemetry.start()
         catalogue.publish(register.all())
         isolate = [sys.executable, "-m", "holdshort.runtime.isolated_run", *apps]
+        if config.in_project:
+            isolate = [*shutdown.command(), isolated_run.COMMAND, *apps]
         self.worker = Worker(
             workflows, concurrency=concurrency, isolate=isolate, only_tree=only_tree, max_async_runs=max_async_runs
         )

@@ -23,10 +23,14 @@ def blank(folder: Path) -> Path:
     if not settings.configured and not os.environ.get("DJANGO_SETTINGS_MODULE"):
         setup.configure(config)
         logging.getLogger().removeHandler(logs.handler)
+    elif "holdshort.django" in settings.INSTALLED_APPS:
+        raise SetupError(
+            "In a Django project, the holdshort fixture needs pytest-django for its database. Install that."
+        )
     elif "holdshort.runs" not in settings.INSTALLED_APPS:
         raise SetupError(
-            "The holdshort fixture sets Django up for itself, and this process has another project's settings. "
-            "Run workflow tests in a pytest run of their own, without DJANGO_SETTINGS_MODULE."
+            "This process has the settings of a Django project without Holdshort. Add holdshort.django.APPS to its "
+            "INSTALLED_APPS, or run workflow tests in a pytest run of their own, without DJANGO_SETTINGS_MODULE."
         )
     with using(sqlite(config.sqlite_file)):
         setup.migrate(config)

@@ -6,10 +6,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Self
 
+from asgiref.sync import SyncToAsync
+from django.db import connections
+
 from holdshort.approvals.access import accounts
 from holdshort.approvals.access.models import Role, User
 from holdshort.approvals.policies import store
 from holdshort.runs.apps import runs_app
+from holdshort.runs.conf import in_project
 from holdshort.runs.db.clock import clock
 from holdshort.runs.engine import dequeue, logs
 from holdshort.runs.engine.execution import Execution
@@ -20,8 +24,6 @@ from holdshort.runs.models import Run
 from holdshort.runs.operations import catalogue, start
 from holdshort.runs.sdk.definitions import Attemptable, Definition, Workflow, register
 from holdshort.runs.sdk.outcomes import Duration
-from holdshort.runs.state import payloads as p
-from holdshort.runs.state.memory import check_key
 from holdshort.runs.values import encode, plain
 from holdshort.runs.values.durations import parse_duration
 from holdshort.runs.workers import rescuer
@@ -67,6 +69,8 @@ class Harness(Host):
     def __exit__(self, *error: object) -> None:
         logging.getLogger().removeHandler(logs.handler)
         clock.ahead = timedelta()
+        if in_project():  # or the connection of async steps would keep Django from dropping its test database
+            SyncToAsync.single_thread_executor.submit(connections.close_all).result()
 
     def start(self, workflow: Workflow[..., Any], /, *args: Any, **kwargs: Any) -> RunHandle:
         """Starts a run with the workflow's own arguments."""
@@ -83,15 +87,7 @@ class Harness(Host):
     ) -> RunHandle:
         """Starts a run like `start`, with an id, initial memory or the starter's name."""
         self.deploy(workflow)
-        for key in memory or ():
-            check_key(key, field="memory")
-        started = p.Started(
-            workflow=workflow.name,
-            input=encode(workflow.signature.check(input), path="input"),
-            checked=True,
-            team=workflow.team,
-            memory=[p.Write(key=key, value=encode(value)) for key, value in (memory or {}).items()],
-        )
+        started = start.typed_entry(workflow, input, memory or {})
         run, _ = start.start_as(started, actor=by, id=id)
         self.work()
         return RunHandle(self, run.id)

@@ -7,7 +7,7 @@ import logging
 import threading
 import time
 import zlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
@@ -16,9 +16,10 @@ from typing import Any, TypeVar, cast
 from weakref import WeakSet
 
 import psycopg
+from asgiref.sync import SyncToAsync
 from django.db import InterfaceError, InternalError, OperationalError, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.models import CharField, Func, IntegerField, TextField, lookups
+from django.db.models import CharField, Func, IntegerField, Model, TextField, lookups
 from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg_pool import PoolTimeout
@@ -49,23 +50,22 @@ class _TimestampLoader(Loader):
 
 
 _configured: WeakSet[object] = WeakSet()
+_writing: set[object] = set()  # Django's wrappers that are inside `atomic`
 
 
 def on_connection(connection: Any, **_: object) -> None:
     """Configures a new connection. Django also calls this each time that it takes one from the pool."""
-    if connection.vendor == "postgresql":
+    if "SESSION" in connection.settings_dict:  # PostgreSQL, and not an alias of another project's
         if pool.is_pooled(connection):
             pool.note_borrower(connection)
         if connection.connection not in _configured:
             connection.connection.adapters.register_loader("timestamptz", _TimestampLoader)
             pool.configure_session(connection)
             _configured.add(connection.connection)
-    else:
+    elif connection.vendor == "sqlite":
         connection.connection.create_function("casefold", 1, lambda text: text and text.casefold(), deterministic=True)
 
 
-@CharField.register_lookup
-@TextField.register_lookup
 class _IContains(lookups.IContains):
     """Ignores case in every alphabet. SQLite's own LIKE does so only from A to Z."""
 
@@ -78,11 +78,27 @@ class _IContains(lookups.IContains):
         return self.template.format(column), [*values, self.rhs.casefold()]
 
 
-@CharField.register_lookup
-@TextField.register_lookup
 class _IExact(lookups.IExact):
     template = "casefold({}) = %s"
     as_sqlite = _IContains.as_sqlite
+
+
+def fold_case_in(models: Iterable[type[Model]]) -> None:
+    """Gives these models' text fields the two lookups. On the field classes, they would change a project's queries."""
+    for field in (field for model in models for field in model._meta.fields):
+        if isinstance(field, CharField | TextField):
+            _fold_case(field)
+
+
+def folded_text() -> Any:
+    """Returns the output field for an expression whose text is searched."""
+    return _fold_case(TextField())
+
+
+def _fold_case(field: Any) -> Any:
+    field.register_lookup(_IContains)
+    field.register_lookup(_IExact)
+    return field
 
 
 class ByteLength(Func):
@@ -97,7 +113,7 @@ class ByteLength(Func):
 class JsonPart(Func):
     """The JSON text at a path of fixed keys within a text column."""
 
-    output_field = TextField()
+    output_field = folded_text()
 
     def __init__(self, column: str, *path: str) -> None:
         super().__init__(column, path=path)
@@ -134,13 +150,24 @@ def sqlite_file() -> Path | None:
 def atomic() -> Iterator[None]:
     """Opens a writing transaction. Use it in place of Django's `atomic`."""
     connection = get_connection()
-    first = not connection.in_atomic_block
-    turn = _sqlite_writer if first and connection.vendor == "sqlite" else nullcontext()
-    with turn, transaction.atomic(runs_app().database, savepoint=False):
+    if connection.in_atomic_block and connection in _writing:
+        with transaction.atomic(connection.alias, savepoint=False):
+            yield
+        return
+    # Inside a project's transaction this is a savepoint, so that a refusal leaves that transaction usable.
+    first, sqlite = not connection.in_atomic_block, connection.vendor == "sqlite"
+    with _sqlite_writer if first and sqlite else nullcontext(), transaction.atomic(connection.alias):
         if first and (settings := connection.settings_dict.get("BEGIN")):  # see `pool.configure_session`
             with connection.cursor() as cursor:
                 cursor.execute(settings)
-        yield
+        elif sqlite and connection.settings_dict["OPTIONS"].get("transaction_mode") != "IMMEDIATE":
+            # Takes the write lock now, when SQLite will wait for it. After a read it would fail at once.
+            execute(f"UPDATE {runs_app().label}_systemjournal SET head = head WHERE 0", [])
+        _writing.add(connection)
+        try:
+            yield
+        finally:
+            _writing.discard(connection)
 
 
 def serialize(name: str, *, shared: bool = False) -> None:
@@ -249,6 +276,28 @@ def recover() -> None:
             idle.check()
 
 
+@contextmanager
+def project_connections() -> Iterator[None]:
+    """Around code that uses a project's models, closes its old and broken connections, as Django does for a request."""
+    _close_old()
+    try:
+        yield
+    except Exception:
+        # The async ORM runs on one thread, which all steps share. So a connection there stays until it breaks.
+        SyncToAsync.single_thread_executor.submit(_close_old, only_broken=True)
+        raise
+    finally:
+        _close_old()
+
+
+def _close_old(*, only_broken: bool = False) -> None:
+    for each in connections.all(initialized_only=True):
+        theirs = each.alias != runs_app().own_database and not each.in_atomic_block
+        if theirs and (each.errors_occurred or not only_broken):
+            with suppress(*UNAVAILABLE):
+                each.close_if_unusable_or_obsolete()
+
+
 def retry_until_available(work: Callable[[], T]) -> T:
     """Calls `work` until the database answers. `work` must cope with an earlier try that committed unconfirmed."""
     delay = 0.0
@@ -310,3 +359,10 @@ def guard_journal(vendor: str) -> list[str]:
         f"FOR EACH STATEMENT EXECUTE FUNCTION {entry}_refuse()",
         f"CREATE TRIGGER entry_no_delete BEFORE DELETE ON {entry} FOR EACH ROW EXECUTE FUNCTION {entry}_refuse()",
     ]
+
+
+def unguard_journal(vendor: str) -> list[str]:
+    """Returns the SQL that removes those triggers, from a project's test database."""
+    if vendor == "sqlite":
+        return [f"DROP TRIGGER IF EXISTS entry_no_{change}" for change in ("update", "delete", "replace")]
+    return [f"DROP FUNCTION IF EXISTS {runs_app().label}_entry_refuse CASCADE"]

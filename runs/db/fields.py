@@ -23,3 +23,7 @@ class JsonText(_Field):
 
     def get_prep_value(self, value: Json) -> str:
         return dumps(value)
+
+    def value_to_string(self, obj: models.Model) -> Any:
+        """Gives Django's serializers the value itself, as `JSONField` does."""
+        return self.value_from_object(obj)

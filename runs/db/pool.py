@@ -78,7 +78,7 @@ class ReservedConnection:
 
 
 def is_pooled(wrapper: Any) -> bool:
-    return "pool" in wrapper.settings_dict["OPTIONS"]
+    return bool(wrapper.settings_dict["OPTIONS"].get("pool"))
 
 
 def configure_session(wrapper: Any) -> None:

@@ -7,11 +7,13 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar, cast
 
 from holdshort.runs.apps import runs_app
+from holdshort.runs.conf import in_project
 from holdshort.runs.db import backend
 from holdshort.runs.engine import logs, threads
 from holdshort.runs.engine.errors import USERS_ERRORS
@@ -137,10 +139,17 @@ def is_async(function: Callable[..., Any]) -> bool:
 
 async def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Calls a user's function, plain or `async def`, from a request's `work`. It never blocks the shared loop."""
-    if _loop is None or asyncio._get_running_loop() is not _loop:
-        return resolved(function(*args, **kwargs))
-    result = function(*args, **kwargs) if is_async(function) else await asyncio.to_thread(function, *args, **kwargs)
-    return await result if inspect.isawaitable(result) else result
+    around: Callable[[], AbstractContextManager[None]] = backend.project_connections if in_project() else nullcontext
+
+    def plain() -> Any:
+        with around():
+            return function(*args, **kwargs)
+
+    with around():
+        if _loop is None or asyncio._get_running_loop() is not _loop:
+            return resolved(function(*args, **kwargs))
+        result = function(*args, **kwargs) if is_async(function) else await asyncio.to_thread(plain)
+        return await result if inspect.isawaitable(result) else result
 
 
 def resolved(result: Any) -> Any:

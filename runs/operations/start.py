@@ -5,8 +5,11 @@ import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
+from typing import Any
 
-from holdshort.runs.apps import runs_app
+from django.db import DEFAULT_DB_ALIAS, connections, transaction
+
+from holdshort.runs.apps import joined, runs_app
 from holdshort.runs.db import backend, statements
 from holdshort.runs.db.clock import clock
 from holdshort.runs.enums import MASK, SYSTEM
@@ -15,6 +18,8 @@ from holdshort.runs.journal import store
 from holdshort.runs.models import JournalEntry, Pruned, Run
 from holdshort.runs.operations import catalogue
 from holdshort.runs.schemas.validation import fit
+from holdshort.runs.sdk.definitions import Workflow
+from holdshort.runs.sdk.starts import Start
 from holdshort.runs.state import payloads
 from holdshort.runs.state.entries import chain, stamp, write
 from holdshort.runs.state.lifecycle import Lifecycle
@@ -44,6 +49,48 @@ def start(
     return start_as(started, actor=actor, id=id, start_at=start_at)
 
 
+def start_from_code(asked: Start[...], input: dict[str, Any]) -> str:
+    """Does `workflow.start()`, and returns the run's id.
+
+    The run is inserted on the caller's connection. If the caller's transaction is on another database than Holdshort's,
+    that waits for its commit.
+    """
+    started = typed_entry(asked.workflow, input, asked.memory or {})
+    _check_id(asked.id)
+    if asked.start_at is not None:
+        _check_time(asked.start_at)
+    if asked.by is not None and not (isinstance(asked.by, str) and asked.by.isprintable() and 0 < len(asked.by) <= 150):
+        raise Invalid("must be a user's name, such as request.user.get_username().", field="by")
+    id = asked.id or secrets.token_hex(8)
+
+    def insert() -> None:
+        token = joined.set(True)
+        try:
+            start_as(started, actor=asked.by or SYSTEM, id=id, start_at=asked.start_at)
+        finally:
+            joined.reset(token)
+
+    alias = runs_app().project_database
+    if alias == DEFAULT_DB_ALIAS or connections[alias].in_atomic_block:
+        insert()
+    else:
+        transaction.on_commit(insert)
+    return id
+
+
+def typed_entry(workflow: Workflow[..., Any], input: Mapping[str, Any], memory: Mapping[str, Any]) -> payloads.Started:
+    """Checks Python values against the workflow's own annotations, and returns the entry that would start a run."""
+    for key in memory:
+        check_key(key, field="memory")
+    return payloads.Started(
+        workflow=workflow.name,
+        input=encode(workflow.signature.check(input), path="input"),
+        checked=True,
+        team=workflow.team,
+        memory=[payloads.Write(key=key, value=encode(value)) for key, value in memory.items()],
+    )
+
+
 def first_entry(workflow: str, input: Mapping[str, Json], memory: Mapping[str, Json]) -> payloads.Started:
     """Checks plain input and starting memory, and return the entry that would start a run with them."""
     published = catalogue.workflow(workflow)
@@ -60,11 +107,7 @@ def start_as(
     """
     if start_at is not None:
         started = replace(started, start_at=_if_future(start_at))
-    if id is not None and (not _ID.fullmatch(id) or id == SYSTEM):
-        raise Invalid(
-            f"must be a letter or digit, then up to 199 more or _ . : @ = + ~ -, and not {SYSTEM!r}.",
-            field="id",
-        )
+    _check_id(id)
     run_id = id or secrets.token_hex(8)
     with backend.atomic():
         if id is not None:
@@ -118,11 +161,23 @@ def facts(memory: Mapping[str, Json]) -> list[payloads.Write]:
     return [payloads.Write(key=key, value=storable(value, f"memory.{key}")) for key, value in memory.items()]
 
 
-def _if_future(start_at: datetime) -> str | None:
+def _check_id(id: str | None) -> None:
+    if id is not None and (not isinstance(id, str) or not _ID.fullmatch(id) or id == SYSTEM):
+        raise Invalid(
+            f"must be a letter or digit, then up to 199 more or _ . : @ = + ~ -, and not {SYSTEM!r}.",
+            field="id",
+        )
+
+
+def _check_time(start_at: datetime) -> None:
     if not isinstance(start_at, datetime) or start_at.utcoffset() is None:
         raise Invalid("must be a datetime with a time zone, such as 2030-01-31T09:00:00Z.", field="start_at")
     if start_at.year > 9000:
         raise Invalid("is too far in the future.", field="start_at")
+
+
+def _if_future(start_at: datetime) -> str | None:
+    _check_time(start_at)
     return stamp(start_at.astimezone(UTC)) if start_at > clock.now() else None
 
 

@@ -4,15 +4,16 @@ import functools
 import inspect
 import threading
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, ClassVar, Generic, ParamSpec, TypeVar, cast
 
 from holdshort.runs.schemas.signatures import Signature
 from holdshort.runs.sdk import context, identity
 from holdshort.runs.sdk.identity import REQUIRED, Address
 from holdshort.runs.sdk.outcomes import Skipped
+from holdshort.runs.sdk.starts import Start, StartedRun
 from holdshort.runs.values.rates import Rate
 
 P = ParamSpec("P")
@@ -52,6 +53,24 @@ class Workflow(Definition, Generic[P, T]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
         return cast(T, self.function(*args, **kwargs))
+
+    def start(self, /, *args: P.args, **kwargs: P.kwargs) -> StartedRun:
+        """Starts a run from a Django project's own code. In a transaction, the run starts only if that commits."""
+        return self.using().start(*args, **kwargs)
+
+    def using(
+        self,
+        *,
+        id: str | None = None,
+        start_at: datetime | None = None,
+        memory: Mapping[str, Any] | None = None,
+        by: str | None = None,
+    ) -> Start[P]:
+        """Returns the workflow with options for `start`. The same `id` never starts a second run.
+
+        `by` is the starter's user name, for the audit trail and for policies that keep a starter from approving.
+        """
+        return Start(workflow=self, id=id, start_at=start_at, memory=memory, by=by)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -74,7 +74,7 @@ let done = false;
 document.addEventListener("htmx:afterRequest", ({ target, detail: { xhr } }) => (done ||= target === form && Boolean(xhr.getResponseHeader("HX-Redirect"))));
 document.querySelector(".account form").addEventListener("submit", () => {
   done = true;
-  sessionStorage.clear();
+  for (const name of Object.keys(sessionStorage)) if (name.startsWith("holdshort-")) sessionStorage.removeItem(name);
 });
 
 if (form) {

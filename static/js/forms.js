@@ -99,7 +99,8 @@ document.addEventListener("htmx:configRequest", ({ detail: { elt, formData } }) 
 
 // Signing in again, in any tab, changes the token.
 function renewTokens() {
-  const token = document.cookie.match(/(?:^|; )holdshort_csrf=(\w+)/)?.[1];
+  const name = document.querySelector("meta[name=csrf-token]").dataset.cookie;
+  const token = document.cookie.split("; ").find((cookie) => cookie.startsWith(`${name}=`))?.slice(name.length + 1);
   if (token) for (const input of document.querySelectorAll("[name=csrfmiddlewaretoken]")) input.value = token;
 }
 for (const name of ["submit", "htmx:confirm"]) document.addEventListener(name, renewTokens, true);

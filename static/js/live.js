@@ -4,8 +4,9 @@ import { wordTimes } from "./times.js";
 
 const SIGNED_OUT = 4401;
 const SILENCE = 25000;
-const STATES = { live: "Live", lost: "Reconnecting", outage: "Database away", ended: "Signed out" };
+const STATES = { live: "Live", lost: "Reconnecting", outage: "Database away", ended: "Signed out", off: "Reload to update" };
 const token = document.querySelector("meta[name=csrf-token]").content;
+const path = document.querySelector("meta[name=socket-path]").content; // empty if the server has no websocket
 const light = document.getElementById("connection");
 const main = document.getElementById("main");
 const here = () => location.pathname + location.search;
@@ -25,7 +26,7 @@ function connect() {
     socket.onclose = socket.onmessage = null;
     socket.close();
   }
-  socket = new WebSocket(location.origin.replace("http", "ws") + document.querySelector("meta[name=socket-path]").content);
+  socket = new WebSocket(location.origin.replace("http", "ws") + path);
   expect();
   socket.onopen = ({ target }) => target.send(here());
   const held = new Map(); // by region: the latest HTML that this socket was sent
@@ -130,7 +131,8 @@ for (const name of ["pointerout", "focusout"]) {
 }
 document.addEventListener("htmx:pushedIntoHistory", () => {
   pending.clear();
-  if (socket.readyState === WebSocket.OPEN) socket.send(here());
+  if (socket?.readyState === WebSocket.OPEN) socket.send(here());
 });
-for (const name of ["online", "focus"]) addEventListener(name, () => socket.readyState === WebSocket.CLOSED && connect());
-connect();
+for (const name of ["online", "focus"]) addEventListener(name, () => socket?.readyState === WebSocket.CLOSED && connect());
+if (path) connect();
+else show("off");

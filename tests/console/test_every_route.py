@@ -69,6 +69,7 @@ PAGES = {
     "/readyz": get(ALL),
     "/metrics": get(ALL),
     "/login/": get(ALL),
+    "/static/{static_file}": get(ALL),
     "/settings/": get(ALL),  # only a redirect
     **{path: get(READ) for path in ("/", "/search/", "/gates/", "/runs/", "/audit/", "/workers/", "/maintenance/")},
     "/insights/": get(READ),
@@ -231,6 +232,9 @@ class Targets:
 
     def hook(self):
         return self.hook_url
+
+    def static_file(self):
+        return "logo.svg"
 
     def operation(self):
         return "pause"

@@ -1,7 +1,6 @@
 """Sends plain-text email. A target is a list of addresses, or an SMTP URL with the recipients in its query."""
 
 import email.policy
-import os
 import re
 import smtplib
 import ssl
@@ -16,6 +15,7 @@ from django.core.validators import validate_email
 
 from holdshort.approvals.notifications.models import Channel, Delivery
 from holdshort.approvals.notifications.senders import failures
+from holdshort.runs.conf import environ
 from holdshort.runs.errors import Invalid
 
 DELIVERED_TO = "delivered_to"  # the key in a delivery's `data` for the recipients that earlier attempts reached
@@ -96,7 +96,7 @@ def _submit(route: _Route, message: EmailMessage, recipients: list[str]) -> dict
 def _route(target: str) -> _Route:
     own = "://" in target
     recipients = [] if own else _addresses(target.removeprefix("mailto:"), "target")
-    url, where = (target, "target") if own else (os.environ.get("HOLDSHORT_SMTP_URL", "").strip(), "HOLDSHORT_SMTP_URL")
+    url, where = (target, "target") if own else (environ.get("HOLDSHORT_SMTP_URL", "").strip(), "HOLDSHORT_SMTP_URL")
     if not url:
         advice = f"Set HOLDSHORT_SMTP_URL, or give the target as {_EXAMPLE}&to=ADDRESS."
         raise Invalid(f"no mail server is known. {advice}", field="target")

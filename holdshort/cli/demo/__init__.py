@@ -10,6 +10,8 @@ from pathlib import Path
 
 import click
 
+from holdshort.cli import connection
+
 USER = "demo"
 DEFAULT_PORT = 8000
 EXAMPLES = (
@@ -28,6 +30,7 @@ def demo(port: int | None) -> None:
     """
     from holdshort.runtime import shutdown
 
+    connection.require_stand_alone("Run `holdshort demo`, without manage.py.")
     # Delete the folder also on a SIGTERM before the server handles signals, and when the terminal closes.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))

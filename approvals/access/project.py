@@ -1,0 +1,134 @@
+"""Links the users of a Django project that Holdshort is installed in to Holdshort's own, which hold their roles.
+
+Here a `person` is an instance of the project's user model. The link is by primary key, so that a role does not pass to
+whoever takes over a name or an email address.
+"""
+
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from django.conf import settings
+from django.contrib.auth import get_user_model
+from django.db.models import Q
+
+from holdshort.approvals.access import accounts, provider
+from holdshort.approvals.access.models import Role, User
+from holdshort.runs import conf
+from holdshort.runs.db import backend
+from holdshort.runs.enums import SYSTEM
+from holdshort.runs.errors import Conflict, Invalid
+
+_LINK = "django:"  # a user's `subject` is this and the person's primary key
+_FOLLOW_SECONDS = 10
+
+
+def roles() -> dict[str, str]:
+    """Returns the role of each of the project's groups. If there are any, nothing else gives a person a role."""
+    return conf.project_settings(settings).get("ROLES") or {}
+
+
+def user_of(person: Any) -> User | None:
+    """Returns the person's user, brought up to date, or None if they never had a role."""
+    return _follow(person, User.objects.filter(subject=f"{_LINK}{person.pk}").first())
+
+
+def refreshed(user: User) -> User:
+    """Returns the user, after any change that their person has had in the project."""
+    if not is_linked(user):
+        return user
+    person = get_user_model()._default_manager.filter(pk=_key(user)).first()
+    return _follow(person, user) or user
+
+
+def is_linked(user: User) -> bool:
+    return (user.subject or "").startswith(_LINK)
+
+
+def add(name: str, *, role: Role, groups: Iterable[str], password: str | None, actor: str) -> User:
+    """Gives a role to the person with this user name. An agent is no person, and is added as it is stand-alone."""
+    _refuse_password(password)
+    if role == Role.AGENT:
+        return accounts.add_user(name, role=role, groups=groups, actor=actor)
+    _refuse_if_by_groups()
+    model = get_user_model()
+    if not (person := model._default_manager.filter(**{model.USERNAME_FIELD: accounts.normalized(name)}).first()):
+        raise Invalid(f"must be the {model.USERNAME_FIELD} of one of this project's users.", field="name")
+    if user := user_of(person):
+        raise Conflict(f"There is a user {user.name} already.")
+    return _link(person, role, groups, actor)
+
+
+def check_change(name: str, **changes: Any) -> None:
+    """Raises if the project, rather than Holdshort, decides what is about to be changed."""
+    _refuse_password(changes.get("password"))
+    if is_linked(accounts.find(name)) and any(changes.get(key) is not None for key in ("role", "groups", "active")):
+        _refuse_if_by_groups()
+
+
+class Follower:
+    """The sweeper's job that follows people who make no request, since gates count on their roles and groups."""
+
+    def __init__(self) -> None:
+        self._next = 0.0
+
+    def __call__(self) -> bool:
+        if time.monotonic() < self._next:
+            return False
+        self._next = time.monotonic() + _FOLLOW_SECONDS
+        users = {_key(user): user for user in User.objects.filter(subject__startswith=_LINK)}
+        everyone: Any = get_user_model()._default_manager
+        people = everyone.filter(pk__in=list(users))
+        if roles():
+            members = everyone.filter(Q(pk__in=list(users)) | Q(groups__name__in=roles()))
+            people = members.distinct().prefetch_related("groups")
+        with backend.project_connections():
+            for person in people:
+                _follow(person, users.pop(str(person.pk), None))
+        for deleted in users.values():
+            _follow(None, deleted)
+        return False
+
+
+def _follow(person: Any, user: User | None) -> User | None:
+    present = person is not None and person.is_active
+    if present and not roles():
+        return user
+    names = sorted(group.name for group in person.groups.all()) if present else []
+    role = provider.strongest_role(names, roles())
+    if role is None:
+        return accounts.change_user(user.name, active=False, actor=SYSTEM) if user and user.is_active else user
+    groups = accounts.group_names(provider.usable_groups(names), field="groups")
+    if user is None:
+        return _link(person, role, groups, SYSTEM)
+    if (user.role, user.groups, user.is_active) == (role, groups, True):
+        return user
+    return accounts.change_user(user.name, role=role, groups=groups, active=True, actor=SYSTEM)
+
+
+def _link(person: Any, role: Role, groups: Iterable[str], actor: str) -> User:
+    subject, name = f"{_LINK}{person.pk}", accounts.usable_name(str(person.get_username())).lstrip("_")
+    with backend.atomic():
+        backend.serialize("users")
+        if user := User.objects.filter(subject=subject).first():  # another request was first
+            return user
+        if name.lower() in ("", SYSTEM) or User.objects.filter(name__iexact=name).exists():
+            name = accounts.usable_name(f"{name[:100] or 'user'}.{person.pk}")  # journals keep the earlier user's name
+        user = accounts.add_user(name, role=role, groups=groups, actor=actor)
+        user.subject = subject
+        user.save(update_fields=["subject"])
+    return user
+
+
+def _key(user: User) -> str:
+    return (user.subject or "").removeprefix(_LINK)
+
+
+def _refuse_password(password: str | None) -> None:
+    if password is not None:
+        raise Invalid("cannot be set here: people sign in with this project's own.", field="password")
+
+
+def _refuse_if_by_groups() -> None:
+    if roles():
+        raise Conflict(f"People get their roles from this project's groups: {', '.join(roles())}. Change those.")

@@ -1,0 +1,230 @@
+"""The project's own tests, which `tests/project/test_shop.py` runs with pytest-django."""
+
+import io
+import json
+import re
+from datetime import timedelta
+from html import unescape
+
+import pytest
+from django.apps import apps
+from django.conf import settings
+from django.contrib.auth.models import Group
+from django.core import checks
+from django.core.management import CommandError, call_command
+from django.db import connections, transaction
+from django.db.models import CharField, lookups
+from django.test import Client
+from django.utils import timezone
+from shop.models import Order, User
+from shop.workflows import refund
+
+import holdshort as hs
+from crowded.runs.models import Run as DeliveryRun
+from holdshort.approvals.access import project
+from holdshort.approvals.access.models import User as Member
+from holdshort.runs.conf import tuning
+from holdshort.runs.errors import Conflict, Invalid
+from holdshort.runs.models import Run
+
+in_a_transaction = pytest.mark.django_db(databases="__all__")
+shared = "DATABASE" not in settings.HOLDSHORT
+
+
+def person(email, *groups):
+    made = User.objects.create(email=email)
+    made.groups.set(Group.objects.get_or_create(name=name)[0] for name in groups)
+    return made
+
+
+def signed_in(user, **options):
+    client = Client(**options)
+    client.force_login(user)
+    return client
+
+
+def command(*args):
+    call_command("holdshort", *args, stdout=(out := io.StringIO()))
+    return out.getvalue().strip()
+
+
+def bearer(name):
+    return Client(enforce_csrf_checks=True, headers={"Authorization": f"Bearer {command('token', 'add', name)}"})
+
+
+@pytest.fixture
+def order(holdshort):
+    return person("bob@example.com").orders.create(total="1480.00")
+
+
+def test_a_run_starts_if_and_only_if_the_transaction_commits(holdshort, order):
+    with transaction.atomic():
+        refund.start(order.id)
+        transaction.set_rollback(True)
+    with transaction.atomic():
+        with transaction.atomic():
+            refund.start(order.id)
+            transaction.set_rollback(True)
+        started = refund.using(by="bob@example.com", memory={"why": "broken"}).start(order_id=order.id)
+        assert Run.objects.exists() == shared
+    assert list(Run.objects.values_list("id", "started_by")) == [(started.id, "bob@example.com")]
+    holdshort.work()
+    assert holdshort.run(started.id).gate.arguments["order_id"] == order.id
+
+
+def test_a_refused_start_leaves_the_transaction_usable(holdshort, order):
+    assert refund.using(id="r").start(1) == refund.using(id="r").start(1)
+    with transaction.atomic():
+        for options in ({"id": "no good"}, {"start_at": "soon"}, {"by": order.customer}):
+            with pytest.raises(Invalid):
+                refund.using(**options).start(1)
+        with pytest.raises(Invalid, match="order_id"):
+            refund.start("one")
+        if shared:
+            with pytest.raises(Conflict, match="other input"):
+                refund.using(id="r").start(2)
+        DeliveryRun.objects.create(driver="Eve")
+    assert (DeliveryRun.objects.count(), Run.objects.count()) == (1, 1)
+
+
+def test_a_run_waits_for_its_time(holdshort, order):
+    started = refund.using(start_at=timezone.now().astimezone() + timedelta(hours=1)).start(order.id)
+    holdshort.advance("59m")
+    assert not holdshort.run(started.id).gates
+    holdshort.advance("2m")
+    assert holdshort.run(started.id).gates
+
+
+@in_a_transaction
+def test_the_fixture_also_works_inside_a_tests_transaction(holdshort):
+    @hs.action
+    def hire(driver: str) -> int:
+        return DeliveryRun.objects.create(driver=driver).id
+
+    @hs.workflow
+    def staff() -> None:
+        hire("Eve")
+        refund.start(1)
+
+    run = holdshort.start(staff)
+    gate = run.gate
+    gate.approve()
+    with pytest.raises(Conflict):
+        gate.skip(reason="too late")
+    assert DeliveryRun.objects.get().driver == "Eve"
+    assert (run.status, "Use hs.spawn" in str(run.error)) == ("failed", True)
+
+
+def test_every_section_is_under_the_prefix_with_its_own_templates_and_files(holdshort, order):
+    run = holdshort.start(refund, order.id)
+    Member.objects.create(id=4321, name="agent", role="agent")
+    client, elsewhere = signed_in(person("root@example.com", "Platform")), {"/ops/workers/", "/ops/login/"}
+    todo = ["/ops/", f"/ops/gates/{run.gate.id}/", f"/ops/runs/{run.id}/", "/ops/settings/users/"]
+    links = {link for path in todo for link in re.findall(r'(?:href|src)="(/[^"#?]*)', client.get(path).text)}
+    for path in {*todo, *map(unescape, links)} - elsewhere:
+        answer = client.get(path, follow=True)
+        assert (path[:5], answer.status_code, answer["Seen-User"]) == ("/ops/", 200, "shop.User"), path
+        assert "The project's own template" not in answer.text
+        assert answer["Content-Security-Policy"].startswith("default-src 'none'")
+    assert "/ops/static/django_htmx/htmx-2.min.js" in links
+    assert 'id="user-4321"' in client.get("/ops/settings/users/").text
+    assert "Refund 1480.00" in client.get("/ops/search/?q=refund").text
+    assert '<meta name="socket-path" content="">' in client.get("/ops/").text  # this client is WSGI
+    assert client.get("/ops/static/../settings.py").status_code == 404
+    assert client.get("/ops/settings/password/").status_code == 404
+    assert "/ops/api/v1/runs" in client.get("/ops/api/v1/openapi.json").json()["paths"]
+
+
+def test_only_people_with_a_role_get_in(holdshort, order):
+    gate = holdshort.start(refund, order.id).gate
+    decision = (f"/ops/gates/{gate.id}/decision/", {"verdict": "approve", "version": 1})
+    assert Client().get("/ops/gates/").url == "/login/?next=/ops/gates/"
+    assert Client().get("/ops/login/").url == "/login/?next=/ops/"
+    boss = signed_in(User.objects.create(email="boss@example.com", is_staff=True, is_superuser=True))
+    assert [boss.get(path).status_code for path in ("/ops/", "/ops/api/v1/runs", "/admin/")] == [403, 401, 200]
+    assert boss.post(*decision).status_code == 403
+    assert signed_in(person("sue@example.com", "Support")).post(*decision).status_code == 403
+    ada = person("ada@example.com", "Support", "Finance", "On Call")
+    assert signed_in(ada, enforce_csrf_checks=True).post(*decision).status_code == 403
+    assert signed_in(ada).post(*decision).status_code == 302
+    holdshort.work()
+    assert Order.objects.get().status == "refunded"
+    assert list(Member.objects.order_by("name").values_list("name", "role", "groups")) == [
+        ("ada@example.com", "operator", ["finance", "on call", "support"]),
+        ("sue@example.com", "viewer", ["support"]),
+    ]
+
+
+@in_a_transaction
+def test_a_role_follows_the_person_and_their_groups(holdshort):
+    ada = person("ada@example.com", "Finance")
+    project.Follower()()
+    api, browser = bearer("ada@example.com"), signed_in(ada)
+    assert api.get("/ops/api/v1/runs").status_code == 200
+    with pytest.raises(CommandError):
+        command("user", "change", "ada@example.com", "--role", "admin")
+    ada.groups.clear()
+    assert (api.get("/ops/api/v1/runs").status_code, browser.get("/ops/").status_code) == (401, 403)
+
+    ada.delete()
+    namesake = signed_in(new := person("ada@example.com", "Support"))
+    assert f"ada@example.com.{new.pk}" in namesake.get("/ops/").text
+    new.delete()
+    project.Follower()()
+    assert not Member.objects.filter(is_active=True).exists()
+
+
+@in_a_transaction
+def test_without_groups_roles_are_given_by_name(holdshort, settings, capsys):
+    settings.HOLDSHORT = {}
+    ada = person("ada@example.com", "Finance")
+    assert signed_in(ada).get("/ops/").status_code == 403
+    with pytest.raises(CommandError):
+        command("user", "add", "nobody@example.com", "--role", "admin")
+    assert "must be the email of one of this project's users" in capsys.readouterr().err
+    command("user", "add", "ada@example.com", "--role", "viewer")
+    api = bearer("ada@example.com")
+
+    User.objects.update(email="lovelace@example.com")
+    assert signed_in(ada).get("/ops/").status_code == 200
+    assert signed_in(person("ada@example.com")).get("/ops/").status_code == 403
+    User.objects.update(is_active=False)
+    assert api.get("/ops/api/v1/runs").status_code == 401
+
+
+def test_commands_use_the_projects_database(holdshort, order, capsys, tmp_path):
+    run = holdshort.start(refund, order.id)
+    assert [each["id"] for each in json.loads(command("runs", "list", "--json"))] == [run.id]
+    assert command("check") == "Unfinished runs: 1. Would break: none."
+    (tmp_path / "run.json").write_text(command("runs", "export", run.id))
+    assert f"Run {run.id} of refund." in command("replay", str(tmp_path / "run.json"))
+    assert "up to date already" in command("migrate")
+    for refused in (["demo"], ["backup", "file"]):
+        with pytest.raises(CommandError):
+            command(*refused)
+        assert "for a stand-alone installation" in capsys.readouterr().err
+
+
+@in_a_transaction
+def test_nothing_of_the_projects_is_changed():
+    assert [each for each in checks.run_checks() if not each.is_silenced()] == []
+    call_command("makemigrations", "holdshort_runs", "holdshort_approvals", "shop", check=True, dry_run=True)
+    assert (CharField().get_lookup("icontains"), tuning().max_steps) == (lookups.IContains, 1234)
+    assert apps.get_model("runs", "Run") is DeliveryRun
+    assert ("holdshort_runs_run" in connections["default"].introspection.table_names()) == shared
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "said"),
+    [
+        ("HOLDSHORT", {"REDIS": ""}, "Did you mean 'REDIS_URL'?"),
+        ("HOLDSHORT", {"ROLES": {"Finance": "boss"}}, "HOLDSHORT['ROLES']"),
+        ("HOLDSHORT", [], "must be a dictionary"),
+        ("MIDDLEWARE", [], "MIDDLEWARE lacks 'django.contrib.auth.middleware.AuthenticationMiddleware'"),
+        ("ROOT_URLCONF", "django.contrib.auth.urls", 'include("holdshort.console.urls")'),
+        ("HOLDSHORT_URL", "https://shop.example.com/other", "the console's path is /ops/"),
+    ],
+)
+def test_a_check_names_the_setting(settings, name, value, said):
+    setattr(settings, name, value)
+    assert said in str(checks.run_checks(tags=["holdshort"]))
