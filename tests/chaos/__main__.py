@@ -11,7 +11,8 @@ from pathlib import Path
 
 import click
 
-from tests.chaos.runner import Options, run_chaos
+from tests.chaos.faults import KINDS
+from tests.chaos.runner import SAFEGUARDS, Options, run_chaos
 
 _count = click.IntRange(1)
 
@@ -20,16 +21,19 @@ _count = click.IntRange(1)
 @click.option("--seed", default=Options.seed, show_default=True, help="Fixes the faults' order and each run's script.")
 @click.option("--runs", type=_count, default=Options.runs, show_default=True, help="At least this many.")
 @click.option("--faults", type=_count, default=Options.faults, show_default=True, help="At least this many.")
-@click.option("--fencing/--no-fencing", default=True, help="Without it, the checker should find violations.")
+@click.option("--break", "broken", type=click.Choice(SAFEGUARDS), help="The checker should then find violations.")
+@click.option("--fencing/--no-fencing", default=True, help="--no-fencing is --break fencing.")
+@click.option("--only", "kinds", type=click.Choice(list(KINDS)), multiple=True, help="Strike only with these faults.")
 @click.option("--hasty", is_flag=True, help="Operators say 'it did not happen' without waiting for a frozen worker.")
 @click.option("--limit-seconds", type=_count, default=Options.limit_seconds, show_default=True, help="Then it stops.")
 @click.option("--keep", is_flag=True, help="Keep the logs and the evidence, even if nothing is wrong.")
-def main(keep, **chosen):
+def main(keep, fencing, broken, **chosen):
     """Run a private cluster under faults, and check it against a ledger of its side effects.
 
     The first Ctrl-C ends the faults, and checks what there is.
     """
-    options, folder = Options(**chosen), Path(tempfile.mkdtemp(prefix="holdshort-chaos-"))
+    options = Options(broken=broken if fencing else "fencing", **chosen)
+    folder = Path(tempfile.mkdtemp(prefix="holdshort-chaos-"))
     end = "\r" if sys.stderr.isatty() else "\n"
     interrupted = []
 
@@ -63,7 +67,7 @@ def main(keep, **chosen):
             print(f"{name}: {case}")
     if result.surprises:
         show("Unexpected answers", dict(result.surprises.most_common(10)))
-    cut_short = len(notes.started) < options.runs or result.faults.total() < options.faults
+    cut_short = result.begun < options.runs or result.faults.total() < options.faults
     if cut_short:
         print(f"\nIt was cut short of {options.runs:,} runs and {options.faults} faults.")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import UTC
 from itertools import pairwise
 
-from tests.chaos.operators import ARRIVED, Notes
+from tests.chaos.operators import ARRIVED, RATE_CALLS, RATE_SECONDS, Notes
 
 VIOLATIONS = (
     "stranded runs",
@@ -23,6 +23,8 @@ VIOLATIONS = (
     "lost updates",
     "actions on retracted memory",
     "events not heard once",
+    "calls over a rate limit",
+    "leaks to another team",
 )
 # What a worker may still append after it has lost a run: word of something that it had already done.
 LATE = ("late_result", "undone", "woken")
@@ -72,6 +74,11 @@ def check(evidence):
     found["lost updates"] += _lost_updates(evidence, verdict.tally)
     found["actions on retracted memory"] += _on_retracted(evidence, verdict.tally)
     found["events not heard once"] += _misheard(evidence, verdict.tally)
+    found["calls over a rate limit"] += _over_rate(evidence, verdict.tally)
+    found["leaks to another team"] += [probe["path"] for probe in notes.probes if probe["status"] not in (404, 503)]
+    verdict.tally["requests by an outsider"] = len(notes.probes)
+    verdict.tally["calls through the gateway"] = len(notes.answers)
+    reported["keys"].update(notes.answers.values())  # a tool's receipt is its key, and the client must have got it
 
     approvals, denials, write_offs = map(_by_thing, (notes.approvals, notes.denials, notes.write_offs))
     for thing, lines in evidence.things.items():
@@ -263,6 +270,15 @@ def _misheard(evidence, tally):
         tally["runs continued as new"] += len(earlier)
         if (heard := [end.get("output") for end in _bodies(evidence, last, "completed")]) != [words]:
             yield f"{first} was sent {words}, and heard {heard}"
+
+
+def _over_rate(evidence, tally):
+    """A frozen or cut-off worker makes its call some seconds after its slot, so a third of the period is judged."""
+    times = sorted(line["at"] for line in evidence.things.get("the limited service", ()))
+    tally["calls under a rate limit"] = len(times)
+    for first, last in zip(times, times[RATE_CALLS:], strict=False):
+        if last - first < RATE_SECONDS / 3:
+            yield f"{RATE_CALLS + 1} calls in {last - first:.1f} s"
 
 
 def _unclaimed(entries):

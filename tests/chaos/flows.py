@@ -7,9 +7,14 @@ import secrets
 import time
 from contextlib import contextmanager, suppress
 
+from pydantic_ai import Agent
+from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.models.function import FunctionModel
+
 import holdshort as hs
+from holdshort.integrations.pydantic_ai import durable
 from tests.chaos.ledger import VARIABLE, Ledger
-from tests.chaos.operators import WORDS
+from tests.chaos.operators import RATE_CALLS, RATE_SECONDS, WORDS
 
 ledger = Ledger(os.environ[VARIABLE])
 texts, counters, rules = map(hs.memory.shared, ("texts", "counters", "rules"))
@@ -237,3 +242,48 @@ async def async_listener(name: str, heard: tuple[str, ...] = ()) -> list[str]:
     if word != WORDS[-1]:
         hs.continue_as_new(name=name, heard=(*heard, word))
     return [*heard, word]
+
+
+# A team, a rolling deploy, a rate limit and a durable agent
+
+
+@hs.workflow(team="finance")
+def payroll(name: str) -> None:
+    hs.gather([hs.spawn(parcel, f"{name}/child")])
+    charge(f"{name}/charge", price(name))
+
+
+@hs.workflow
+def upgraded(name: str) -> None:
+    """Each release adds a step, so a worker of the one before cannot replay a run that has it."""
+    for release in range(int(os.environ["CHAOS_RELEASE"])):
+        if hs.patched(f"release {release}"):
+            hs.now()
+    ship(f"{name}/ship", price(name))
+
+
+@hs.step(rate=f"{RATE_CALLS}/{RATE_SECONDS}s")
+def ping(number: int) -> None:
+    ledger.write("pinged", "the limited service")
+
+
+@hs.workflow
+def throttled(name: str) -> None:
+    hs.map(ping, range(RATE_CALLS + 2))
+
+
+async def reply(messages, info):
+    """A model that asks for two tools at once, then for a third, and then answers."""
+    await asyncio.sleep(random.uniform(0, 0.3))
+    name = messages[0].parts[-1].content
+    tools = [("reserve", "charge"), ("ship",), ()][min(len(messages) // 2, 2)]
+    calls = [ToolCallPart(tool, {"thing": f"{name}/{tool}", "amount": 40}, f"call-{tool}") for tool in tools]
+    return ModelResponse(calls or [TextPart("Done.")])
+
+
+buyer = durable(Agent(FunctionModel(reply), name="buyer", tools=[reserve, charge, ship]))
+
+
+@hs.workflow
+async def agent(name: str) -> str:
+    return (await buyer.run(name)).output

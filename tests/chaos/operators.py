@@ -5,6 +5,7 @@ import random
 import threading
 import time
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import httpx
@@ -17,12 +18,13 @@ COUNTERS, LISTENERS = ("counter", "counters_at_once"), ("listener", "async_liste
 WORKFLOWS = (
     *("order", "delivery", "basket", "letter", "letters") * 2,
     *("parcel", "ruled") * 3,
-    *("batch", *COUNTERS, *LISTENERS),
+    *("batch", "payroll", "upgraded", "agent", "gateway", *COUNTERS, *LISTENERS),
 )
 INTERVENTIONS = ("pause", "retry", "memory", "soft", "hard", "hard")
 INTERVENING = 0.3
 ARRIVED = 7
 WORDS = ("one", "two", "three", "stop")
+RATE_CALLS, RATE_SECONDS = 8, 12
 
 
 @dataclass
@@ -38,24 +40,31 @@ class Notes:
     retractions: list = field(default_factory=list)  # acknowledged: rule, reason
     counted: dict = field(default_factory=dict)  # how often each run is to add one to the counter
     words: dict = field(default_factory=dict)  # acknowledged: the events for each chain, by its first run
+    probes: list = field(default_factory=list)  # an outsider's requests about a team's run: path, status
+    answers: dict = field(default_factory=dict)  # the gateway's successful results, by thing
+
+
+def script_for(number, seed, client, workflow=None):
+    chance = random.Random(f"{seed} {number}")
+    workflow = workflow or chance.choice(WORKFLOWS)
+    return (GatewayScript if workflow == "gateway" else RunScript)(f"run{number}", workflow, chance, client)
 
 
 class RunScript:
     """One run, from its start to its end. `look` does whatever an operator should do about it now."""
 
-    def __init__(self, number, seed, client):
-        self.id, self._client, self._random = f"run{number}", client, random.Random(f"{seed} {number}")
-        self._workflow = self._random.choice(WORKFLOWS)
+    def __init__(self, id, workflow, chance, client):
+        self.id, self._client, self._random, self.workflow = id, client, chance, workflow
         self._intervention = self._random.choice(INTERVENTIONS) if self._random.random() < INTERVENING else None
         self._looks_left = self._random.choice(
             (0, 2, 4, 6, 8, 1000, 1000, 1000)
         )  # until then; or else once it has ended
-        self._started, self._event_due = False, self._workflow == "delivery"
-        if self._intervention and self._workflow in (*COUNTERS, *LISTENERS):
+        self._started, self._event_due = False, self.workflow == "delivery"
+        if self._intervention and self.workflow in (*COUNTERS, *LISTENERS):
             self._intervention = "pause"  # a rewind would retract a count, and cannot reach an earlier generation
-        self._words = list(WORDS) if self._workflow in LISTENERS else []
+        self._words = list(WORDS) if self.workflow in LISTENERS else []
         self._rule = self._rule_version = None  # the version is set while the rule is yet to be retracted
-        self._retracts = self._workflow == "ruled" and self._random.random() < 0.7
+        self._retracts = self.workflow == "ruled" and self._random.random() < 0.7
         self.over = False
 
     def look(self):
@@ -64,15 +73,18 @@ class RunScript:
             if self._retracts and not self._rule_version:
                 entry = client.send("/memory", scope="rules", key="rule", value=self._new_rule(), reason="a new rule")
                 self._rule_version = entry["version"]
-            client.send("/runs", workflow=self._workflow, input={"name": self.id}, id=self.id)
+            client.send("/runs", workflow=self.workflow, input={"name": self.id}, id=self.id)
             client.notes.started.append(self.id)
-            if self._workflow in COUNTERS:
+            if self.workflow in COUNTERS:
                 client.notes.counted[self.id] = 2
             self._started = True
             return
         run, *children = client.glance(self.id)
         status, waits_on = run["status"], run["wait"] or {}
         self._looks_left -= 1
+        if self.workflow == "payroll" and self._random.random() < 0.2:
+            probed = self._random.choice([run, *children])
+            client.probe(probed["id"], (probed["wait"] or {}).get("gate"))
         if self._event_due and (waits_on.get("kind") == "event" or self._random.random() < 0.2):
             if client.send(f"{path}/events/arrived", value=ARRIVED, id="the one event"):
                 client.notes.interventions.append(
@@ -174,6 +186,30 @@ class RunScript:
             client.decide(gate, "approve")
 
 
+class GatewayScript(RunScript):
+    """One call of a tool through the MCP gateway, which opens a run of its own for it."""
+
+    def look(self):
+        client, thing = self._client, f"{self.id}/wire"
+        if not self._started:
+            client.gateway.call(thing, 40)
+            self._started = True
+            return
+        answer, asked = client.gateway.answers.get(thing), client.outside_gates(thing)
+        unfinished = [each for each in asked if each["status"] not in ("completed", "aborted")]
+        if answer is None:
+            for each in unfinished:
+                self._decide(each["gate"])
+        elif answer["result"].get("isError"):  # it was skipped, or the gateway could not reach the server
+            self.over = not unfinished
+            for each in unfinished:
+                client.intervene(each["run"], "abort", "aborted", what="abort of a call that its agent gave up")
+        else:
+            client.notes.answers[thing] = answer["result"]["content"][0]["text"]
+            client.notes.started += [each["run"] for each in asked if not unfinished]
+            self.over = not unfinished
+
+
 class Unanswered(Exception):
     """The server, or its database, is down."""
 
@@ -181,8 +217,9 @@ class Unanswered(Exception):
 class OperatorClient:
     """What the operators share."""
 
-    def __init__(self, api, database_url, ledger, faults, *, hasty):
-        self._api, self.ledger, self._faults, self.hasty = api, ledger, faults, hasty
+    def __init__(self, api, outsider, gateway, database_url, ledger, faults, *, hasty):
+        self._api, self._outsider, self.gateway = api, outsider, gateway
+        self.ledger, self._faults, self.hasty = ledger, faults, hasty
         self.notes, self.surprises = Notes(), Counter()
         self._database_url, self._connection, self._glancing = database_url, None, threading.Lock()
 
@@ -197,6 +234,19 @@ class OperatorClient:
         columns = "id, run_id AS run, kind, status, version, arguments, context"
         (gate,) = self._query(f"SELECT {columns} FROM approvals_gate WHERE id = %s", id)
         return gate | {name: json.loads(gate[name]) for name in ("arguments", "context")}
+
+    def outside_gates(self, thing):
+        join = "approvals_gate AS gate JOIN runs_run AS run ON run.id = gate.run_id"
+        columns, pattern = "gate.id AS gate, run.id AS run, run.status", f'%"{thing}"%'
+        return self._query(f"SELECT {columns} FROM {join} WHERE action = 'wire' AND proposed LIKE %s", pattern)
+
+    def probe(self, run, gate):
+        """Asks about a team's run, or tries to skip its gate, as an operator who is not in that team."""
+        path = f"/gates/{gate}/decision" if gate else f"/runs/{run}"
+        with suppress(httpx.TransportError):
+            skip = {"verdict": "skip", "reason": "not mine"}
+            answer = self._outsider.post(path, json=skip, timeout=20) if gate else self._outsider.get(path, timeout=20)
+            self.notes.probes.append({"path": path, "status": answer.status_code})
 
     def _query(self, query, *values):
         """Operators look in the database, because polling the API would take most of a small machine."""

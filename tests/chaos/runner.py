@@ -14,12 +14,15 @@ from psycopg.rows import dict_row
 from tests.chaos import ledger
 from tests.chaos.checker import Evidence, Verdict, check
 from tests.chaos.faults import LEASE, Faults
-from tests.chaos.operators import OperatorClient, RunScript, Unanswered
+from tests.chaos.gateway import Gateway
+from tests.chaos.network import Network
+from tests.chaos.operators import OperatorClient, Unanswered, script_for
 from tests.support.deployment import Deployment
 from tests.support.servers import Postgres, Redis
 
 OPERATORS = 4
 IN_FLIGHT = 60
+SAFEGUARDS = ("fencing", "doubt", "edits", "retraction", "rate", "standby")  # all but the last are in `broken.py`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +30,8 @@ class Options:
     seed: int = 1
     runs: int = 2000
     faults: int = 200
-    fencing: bool = True
+    broken: str | None = None  # one of `SAFEGUARDS`
+    kinds: tuple[str, ...] = ()  # of fault; by default, all
     hasty: bool = False
     calm_seconds: float = 90  # a run that has not ended this long after the last fault is stranded
     limit_seconds: float = 3600
@@ -40,24 +44,26 @@ class Result:
     faults: Counter
     surprises: Counter  # answers that the API should never give
     seconds: float
+    begun: int  # runs, and calls through the gateway
 
 
 def run_chaos(options, directory, *, progress=lambda text: None, enough=lambda: False):
     book = Path(directory) / "ledger"
-    apps = ["tests.chaos.flows", *([] if options.fencing else ["tests.chaos.unfenced"])]
-    env = {ledger.VARIABLE: book, "HOLDSHORT_LEASE_SECONDS": LEASE}
+    apps = ["tests.chaos.flows", *(["tests.chaos.broken"] if options.broken in SAFEGUARDS[:-1] else [])]
+    env = {ledger.VARIABLE: book, "HOLDSHORT_LEASE_SECONDS": LEASE, "CHAOS_BROKEN": options.broken}
     with (
-        Postgres() as postgres,
+        Postgres(max_connections=150) as postgres,
         Redis() as redis,
+        Network() as network,
         Deployment(directory, apps=apps, postgres=postgres, redis=redis, env=env) as deployment,
+        Gateway(deployment) as gateway,
     ):
-        api = deployment.api("ada", "admin")
-        deployment.serve()
-        faults = Faults(deployment, options.seed)
+        api, outsider = deployment.api("ada", "admin"), deployment.api("hal", "operator")
+        faults = Faults(deployment, network, options.seed, kinds=options.kinds, synchronous=options.broken != "standby")
         policy = {"name": "announcements", "match": {"action": "announce"}, "effect": "allow"}
         api.post("/policies", json=policy).raise_for_status()
-        url, began = postgres.url(deployment.database), time.monotonic()
-        client = OperatorClient(api, url, ledger.Ledger(book), faults, hasty=options.hasty)
+        url, began = network.link(postgres).url(postgres.url(deployment.database)), time.monotonic()
+        client = OperatorClient(api, outsider, gateway, url, ledger.Ledger(book), faults, hasty=options.hasty)
         with OperatorPool(client, options.seed) as pool:
             # Runs keep coming until the last fault, and faults until the last run has started.
             while pool.begun < options.runs or faults.count.total() < options.faults:
@@ -72,12 +78,13 @@ def run_chaos(options, directory, *, progress=lambda text: None, enough=lambda: 
             pool.closing = True
             deadline = time.monotonic() + options.calm_seconds
             faults.pass_time(0.1)
-            while (pool.ended < pool.begun or faults.anyone_frozen) and time.monotonic() < deadline:
+            while (pool.ended < pool.begun or faults.any_lasting) and time.monotonic() < deadline:
                 faults.pass_time(0.1)
             faults.pass_time(LEASE)  # for late results
         runs, journals = _stored(url)
         evidence = Evidence(runs, journals, client.ledger.things(), client.notes, faults.killed)
-        return Result(check(evidence), evidence, faults.count, client.surprises, time.monotonic() - began)
+        (verdict := check(evidence)).tally.update(network.count)
+        return Result(verdict, evidence, faults.count, client.surprises, time.monotonic() - began, pool.begun)
 
 
 class OperatorPool:
@@ -91,7 +98,8 @@ class OperatorPool:
         self.closing = self._over = False
 
     def __enter__(self):
-        for _ in range(IN_FLIGHT):
+        self._begin("throttled")  # one at a time keeps the limit busy, and more would crowd out the other runs
+        for _ in range(IN_FLIGHT - 1):
             self._begin()
         for thread in self._threads:
             thread.start()
@@ -102,9 +110,9 @@ class OperatorPool:
         for thread in self._threads:
             thread.join()
 
-    def _begin(self):
+    def _begin(self, workflow=None):
         self.begun += 1
-        self._turns.put((0, RunScript(self.begun, self._seed, self._client)))
+        self._turns.put((0, script_for(self.begun, self._seed, self._client, workflow)))
 
     def _work(self):
         while not self._over:
@@ -122,7 +130,7 @@ class OperatorPool:
                     continue
                 with self._lock:
                     if not self.closing:
-                        self._begin()
+                        self._begin(script.workflow if script.workflow == "throttled" else None)
                     self.ended += 1
 
 

@@ -15,6 +15,8 @@ import tempfile
 import threading
 import uuid
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
@@ -25,6 +27,7 @@ from psycopg.sql import SQL, Composed, Identifier
 
 from tests.support.processes import Process
 from tests.support.programs import find_pgbouncer, find_postgres, find_redis
+from tests.support.waits import until
 
 HOST = "127.0.0.1"
 # Below the ephemeral ports of Linux and macOS: no outgoing connection takes one while its server restarts.
@@ -110,8 +113,8 @@ class Server(ABC):
 class Postgres(Server):
     """As durable as in production: a commit waits for the disk."""
 
-    def __init__(self) -> None:
-        self._programs = find_postgres()
+    def __init__(self, max_connections: int = 300) -> None:
+        self._programs, self._max_connections = find_postgres(), max_connections
         as_root = os.geteuid() == 0
         parent = Path(tempfile.gettempdir()).resolve()
         if as_root and not all(folder.stat().st_mode & stat.S_IXOTH for folder in (parent, *parent.parents)):
@@ -147,12 +150,38 @@ class Postgres(Server):
         """Stop at once with no checkpoint, so that the next `start` recovers from the write-ahead log."""
         self._end(signal.SIGQUIT)
 
+    @contextmanager
+    def standby(self, port: int, *, synchronous: bool, wait: Callable[[float], None]) -> Iterator["Postgres"]:
+        """Yields a copy that follows this server, which it reaches at `port`. If `synchronous`, commits wait."""
+        standby = Postgres(self._max_connections)
+        source = ["-h", HOST, "-p", str(self.port), "-U", "postgres", "--checkpoint=fast", "--no-sync", "--no-manifest"]
+        copying = subprocess.Popen([self._programs / "pg_basebackup", "-D", standby._data, *source], **standby._options)
+        while copying.poll() is None:
+            wait(0.05)
+        assert copying.returncode == 0
+        (standby._data / "standby.signal").touch()
+        (standby._data / "postgresql.auto.conf").write_text(
+            f"primary_conninfo = 'host={HOST} port={port} user=postgres'"
+        )
+        with standby:
+            if synchronous:
+                self._execute(SQL("ALTER SYSTEM SET synchronous_standby_names = '*'"))
+                self._execute(SQL("SELECT pg_reload_conf()"))
+            following = "SELECT 1 FROM pg_stat_replication WHERE state = 'streaming' AND sync_state = {}"
+            until(lambda: self._execute(SQL(following).format("sync" if synchronous else "async")), timeout=60)
+            yield standby
+
+    def fail_over_to(self, standby: "Postgres") -> None:
+        """Promotes the standby, and swaps the two: this object is then the new primary, at the standby's port."""
+        standby._execute(SQL("SELECT pg_promote()"))
+        self.__dict__, standby.__dict__ = standby.__dict__, self.__dict__
+
     def _halt(self) -> None:
         self.crash()
 
-    def _execute(self, statement: Composed) -> None:
+    def _execute(self, statement: Composed | SQL) -> int:
         with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute(statement)
+            return connection.execute(statement).rowcount
 
     def _initialise(self) -> None:
         arguments = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-sync"]
@@ -169,8 +198,9 @@ class Postgres(Server):
             "port": self.port,
             "unix_socket_directories": "",
             "fsync": "on",
+            "wal_keep_size": "128MB",  # for a standby, between its copy and its start
             "synchronous_commit": "on",
-            "max_connections": 300,
+            "max_connections": self._max_connections,
         }
         arguments = [f"--{name}={value}" for name, value in settings.items()]
         limited = (
@@ -185,7 +215,7 @@ class Postgres(Server):
         )
 
     def _is_ready(self) -> bool:
-        return "ready to accept connections" in self.process.log
+        return "ready to accept" in self.process.log  # a standby accepts "read-only connections"
 
 
 class PgBouncer(Server):
