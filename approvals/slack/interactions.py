@@ -6,12 +6,15 @@ A dialog carries its own state, so any server can take its next step. What a use
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from holdshort.approvals.access import project
 from holdshort.approvals.access.models import User
 from holdshort.approvals.gates import decisions, edits, filters, kinds, status
 from holdshort.approvals.gates.models import Gate, Via
 from holdshort.approvals.notifications.senders.slack import Block, paragraph
 from holdshort.approvals.slack import fields, messages
 from holdshort.approvals.slack.messages import label
+from holdshort.runs.conf import in_project
+from holdshort.runs.db import backend
 from holdshort.runs.enums import Verdict
 from holdshort.runs.errors import Conflict, Forbidden, Invalid
 from holdshort.runs.values import dumps, loads, printable
@@ -82,6 +85,9 @@ def _checked(payload: Payload, state: State) -> tuple[User, Gate]:
     who = f"{payload['user'].get('team_id') or payload['team']['id']}/{payload['user']['id']}"
     if not (user := User.objects.filter(slack_id=who).first()):
         raise Forbidden(f"You are not linked to a Holdshort user. Ask an admin to link your Slack id, {who}.")
+    if in_project():
+        with backend.project_connections():
+            user = project.refreshed(user)
     try:
         gate = filters.get(user, state.gate)
         if why_not := messages.withheld(gate):  # it has become so since its message was posted

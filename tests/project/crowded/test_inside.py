@@ -21,10 +21,11 @@ from shop.workflows import refund
 
 import holdshort as hs
 from crowded.runs.models import Run as DeliveryRun
-from holdshort.approvals.access import project
+from holdshort.approvals.access import accounts, project
 from holdshort.approvals.access.models import User as Member
+from holdshort.approvals.slack import interactions
 from holdshort.runs.conf import tuning
-from holdshort.runs.errors import Conflict, Invalid
+from holdshort.runs.errors import Conflict, Forbidden, Invalid
 from holdshort.runs.models import Run
 
 in_a_transaction = pytest.mark.django_db(databases="__all__")
@@ -85,6 +86,17 @@ def test_a_refused_start_leaves_the_transaction_usable(holdshort, order):
                 refund.using(id="r").start(2)
         DeliveryRun.objects.create(driver="Eve")
     assert (DeliveryRun.objects.count(), Run.objects.count()) == (1, 1)
+
+
+def test_someone_whom_the_project_has_just_deactivated_cannot_decide_in_slack(holdshort, order):
+    group = next(name for name, role in project.roles().items() if role == "operator")
+    eve = person("eve@example.com", group)
+    accounts.change_user(project.user_of(eve).name, slack_id="T0ACME/U0EVE", actor="system")
+    gate = holdshort.start(refund, order.id).gate
+    User.objects.filter(pk=eve.pk).update(is_active=False)
+    state = interactions.State(conversation="C0000OPS", gate=gate.id, version=1, verdict="approve")
+    with pytest.raises(Forbidden, match="is disabled"):
+        interactions.click({"user": {"id": "U0EVE", "team_id": "T0ACME"}}, state)
 
 
 def test_a_run_waits_for_its_time(holdshort, order):
