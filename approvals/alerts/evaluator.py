@@ -8,8 +8,7 @@ saves work: every write is decided again under the lock, so any number of evalua
 from collections.abc import Collection
 from datetime import datetime, timedelta
 
-from django.db.models import F, Min
-from django.db.models.lookups import GreaterThan
+from django.db.models import BooleanField, ExpressionWrapper, Min, Q
 
 from holdshort.approvals.alerts import conditions, transitions
 from holdshort.approvals.alerts.models import Alert, AlertRule, Condition
@@ -57,7 +56,8 @@ class AlertEvaluator:
         """Returns the runs with new entries, or None if everything should be checked, as when a rule has changed."""
         if (seen := self._seen) and seen == _end():
             return set()
-        recent = GreaterThan(F("at"), now - _COMMITS_WITHIN)  # cheaper than reading and parsing each entry's time
+        # This is cheaper than reading and parsing each entry's time.
+        recent = ExpressionWrapper(Q(at__gt=now - _COMMITS_WITHIN), BooleanField())
         journal = JournalEntry.objects.order_by("id").values_list("id", "hash", "run", recent)
         entries = list(journal.filter(id__gte=seen[0])[:_MAX_ENTRIES]) if seen else []
         if not (seen and 0 < len(entries) < _MAX_ENTRIES and entries[0][:2] == seen):

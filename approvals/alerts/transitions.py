@@ -48,7 +48,7 @@ def ended(rule: AlertRule, among: Collection[str] | None = None) -> QuerySet[Ale
 def resolve(alerts: QuerySet[Alert]) -> None:
     """Resolves the alerts, and schedules the message that says so. An alarm gets no such message."""
     now = clock.now()
-    tell_at = Case(When(~Q(condition=""), then=Value(now)))
+    tell_at = Case(When(~Q(condition=""), then=_value("tell_at", now)))
     alerts.update(status=AlertStatus.RESOLVED, resolved_at=now, tell_at=tell_at, escalate_at=None, until=None)
 
 
@@ -62,10 +62,10 @@ def fire(rule: AlertRule, subjects: QuerySet[Any]) -> None:
         "workflow": F("of_workflow"),
         "team": F("team"),
         "since": F("began"),
-        **{name: Value(value) for name, value in fixed.items() if value is not None},
+        **{name: _value(name, value) for name, value in fixed.items() if value is not None},
     }
     rows = subjects.filter(began__lte=now - rule.after).order_by("began")
-    select, parameters = rows.values(**{f"new_{name}": part for name, part in columns.items()}).query.sql_with_params()
+    select, parameters = backend.sql_of(rows.values(**{f"new_{name}": part for name, part in columns.items()}))
     # The ORM has no INSERT … SELECT, and would hold SQLite's write lock for a second to make 10,000 objects.
     with backend.get_connection().cursor() as cursor:
         names = ", ".join(map(backend.get_connection().ops.quote_name, columns))
@@ -87,3 +87,8 @@ def _new(rule: AlertRule, now: datetime) -> dict[str, Any]:
         "tell_at": now,
         "escalate_at": now + rule.escalate_after if rule.escalate_after else None,
     }
+
+
+def _value(column: str, value: object) -> Value:
+    field: Any = Alert._meta.get_field(column)
+    return Value(value, field if isinstance(value, datetime) else None)  # the column's own field knows its time zone

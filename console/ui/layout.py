@@ -1,6 +1,7 @@
 """The context processor for what surrounds every page: the navigation, the warnings, and the user's permissions."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
@@ -94,5 +95,6 @@ def context(request: HttpRequest) -> dict[str, Any]:
         "why_not": why_not,
         "worker_command": worker,
         "has_socket": not in_project() or HAS_SOCKET in scope_of(request),
+        "server_time": datetime.now(UTC).isoformat(),
         "csrf_cookie": settings.CSRF_COOKIE_NAME,
     }

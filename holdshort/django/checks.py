@@ -63,17 +63,15 @@ def _check_roles(roles: Any) -> Iterator[CheckMessage]:
 
 
 def _check_database() -> Iterator[CheckMessage]:
-    if not settings.USE_TZ:
-        yield Error("USE_TZ must be True: Holdshort's times have a zone.", id="holdshort.E005")
     if (alias := runs_app().project_database) not in settings.DATABASES:
-        yield Error(f"HOLDSHORT['DATABASE'] is {alias!r}, which DATABASES lacks.", id="holdshort.E006")
+        yield Error(f"HOLDSHORT['DATABASE'] is {alias!r}, which DATABASES lacks.", id="holdshort.E005")
         return
     connection, name = connections[alias], f"DATABASES[{alias!r}]"
     database, hint = connection.settings_dict, "Or name another alias in HOLDSHORT['DATABASE']."
     if connection.vendor not in ("postgresql", "sqlite"):
-        yield Error(f"{name}['ENGINE'] must be PostgreSQL or SQLite.", hint, id="holdshort.E006")
+        yield Error(f"{name}['ENGINE'] must be PostgreSQL or SQLite.", hint, id="holdshort.E005")
     if database["TIME_ZONE"] not in (None, "UTC") or not database["AUTOCOMMIT"]:
-        yield Error(f"{name} must leave TIME_ZONE and AUTOCOMMIT at their defaults.", hint, id="holdshort.E006")
+        yield Error(f"{name} must leave TIME_ZONE and AUTOCOMMIT at their defaults.", hint, id="holdshort.E005")
     shared = alias == "default" and connection.vendor == "sqlite"
     if shared and str(database["OPTIONS"].get("transaction_mode")).upper() not in ("IMMEDIATE", "EXCLUSIVE"):
         yield Warning(
@@ -95,7 +93,7 @@ def _check_console() -> Iterator[CheckMessage]:
     installed = [each for each in map(import_string, settings.MIDDLEWARE) if isinstance(each, type)]
     for path in _MIDDLEWARE:
         if not any(issubclass(each, import_string(path)) for each in installed):
-            yield Error(f"MIDDLEWARE lacks {path!r}, or a subclass of it.", id="holdshort.E007")
+            yield Error(f"MIDDLEWARE lacks {path!r}, or a subclass of it.", id="holdshort.E006")
     url = getattr(settings, "HOLDSHORT_URL", None)
     if url and urlsplit(url).path not in ("", prefix.rstrip("/")):
         yield Warning(f"HOLDSHORT['URL'] is {url}, but the console's path is {prefix}.", id="holdshort.W003")

@@ -12,14 +12,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 from weakref import WeakSet
+from zoneinfo import ZoneInfo
 
 import psycopg
 from asgiref.sync import SyncToAsync
 from django.db import InterfaceError, InternalError, OperationalError, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.models import CharField, Func, IntegerField, Model, TextField, lookups
+from django.db.models import CharField, Func, IntegerField, Model, QuerySet, TextField, lookups
 from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg_pool import PoolTimeout
@@ -190,7 +191,7 @@ def among(keys: Collection[str | int], type: str = "text") -> tuple[str, Any]:
 
 def now() -> datetime:
     """Returns the time by the database's own clock."""
-    return datetime.now(UTC) if is_sqlite() else cast(datetime, scalar("SELECT clock_timestamp()"))
+    return datetime.now(UTC) if is_sqlite() else in_utc(scalar("SELECT clock_timestamp()"), get_connection())
 
 
 def ping() -> None:
@@ -213,7 +214,12 @@ def durability_problems() -> Iterator[tuple[str, str]]:
 
 def up_since() -> datetime | None:
     """Returns when the database server last started."""
-    return None if is_sqlite() else cast(datetime, scalar("SELECT pg_postmaster_start_time()"))
+    return None if is_sqlite() else in_utc(scalar("SELECT pg_postmaster_start_time()"), get_connection())
+
+
+def sql_of(rows: QuerySet[Any, Any]) -> tuple[str, Any]:
+    """Returns a query's SQL and parameters. Django's `sql_with_params` would write them for the default database."""
+    return rows.query.get_compiler(runs_app().database).as_sql()
 
 
 def scalar(query: str, values: Sequence[Any] | None = None) -> Any:
@@ -228,7 +234,7 @@ def execute(statement: str, values: Sequence[Any]) -> Any:
     connection = connected()
     with connection.wrap_database_errors:
         if connection.vendor == "sqlite":
-            return connection.connection.execute(statement.replace("%s", "?"), _for_sqlite(connection, values))
+            return connection.connection.execute(statement.replace("%s", "?"), _for_sqlite(values))
         return psycopg.Cursor(connection.connection).execute(statement, values, prepare=True)
 
 
@@ -249,9 +255,19 @@ def connected() -> Any:
     return database
 
 
-def _for_sqlite(connection: Any, values: Sequence[Any]) -> list[Any]:
-    adapt = connection.ops.adapt_datetimefield_value
-    return [adapt(value) if isinstance(value, datetime) else value for value in values]
+def _for_sqlite(values: Sequence[Any]) -> list[Any]:
+    return [sqlite_time(value) if isinstance(value, datetime) else value for value in values]
+
+
+def sqlite_time(moment: datetime) -> str:
+    return str(moment.astimezone(UTC).replace(tzinfo=None))
+
+
+def in_utc(moment: datetime, connection: BaseDatabaseWrapper) -> datetime:
+    """Returns a time that was read. Without `USE_TZ`, Django has dropped its zone, but not which of two hours it is."""
+    if moment.tzinfo is None:
+        moment = moment.replace(tzinfo=UTC if connection.vendor == "sqlite" else ZoneInfo(connection.timezone_name))
+    return moment.astimezone(UTC)
 
 
 def disconnect() -> None:

@@ -9,6 +9,7 @@ from functools import lru_cache
 
 from django.db.models import Max, QuerySet
 
+from holdshort.runs.db import backend
 from holdshort.runs.enums import MemoryKind, StepKind, StepStatus
 from holdshort.runs.journal import sql, store
 from holdshort.runs.models import BY_A_PERSON, JournalEntry, Run
@@ -183,7 +184,7 @@ def _entries(run: Run) -> QuerySet[JournalEntry]:
 
 
 def _fetch(rows: QuerySet[JournalEntry], through: EntryFilter | None) -> list[Entry]:
-    query, values = rows.values_list(*Entry._fields).query.sql_with_params()
+    query, values = backend.sql_of(rows.values_list(*Entry._fields))
     # Not prepared, because a generic plan could not use the partial index on `kind`.
     entries = sql.read_entries(query, [str(v) if isinstance(v, str) else v for v in values], prepare=False)
     return list(map(through, entries)) if through else entries

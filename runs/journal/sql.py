@@ -58,6 +58,8 @@ def read_entries(query: str, values: list[Any], *, prepare: bool | None = None) 
     with connection.wrap_database_errors:
         if connection.vendor != "sqlite":
             rows = psycopg.Cursor(connection.connection).execute(query, values, binary=True, prepare=prepare).fetchall()
+            if connection.timezone_name != "UTC":  # as in a project without USE_TZ
+                rows = [(*row[:5], row[5].astimezone(UTC), *row[6:]) for row in rows]
             return list(map(Entry._make, rows))
         rows = connection.connection.execute(query.replace("%s", "?"), values).fetchall()
         return [Entry._make((*row[:5], row[5].replace(tzinfo=UTC), *row[6:])) for row in rows]

@@ -73,5 +73,5 @@ def newest(entries: QuerySet[JournalEntry], within: Q, *, limit: int, before: in
 
 
 def _sql(rows: QuerySet[Any, Any]) -> tuple[str, list[object]]:
-    query, values = rows.query.sql_with_params()
+    query, values = backend.sql_of(rows)
     return query, list(values)

@@ -120,7 +120,7 @@ def forget(ids: QuerySet[Any, Any], sources: Sequence[Source]) -> None:
     for source in sources:
         rows = source.model._default_manager.filter(**{f"{source.run}__in": ids})
         SearchDocument.objects.filter(source=source.table, key__in=rows.values("pk")).delete()
-    entries, values = JournalEntry.objects.filter(run__in=ids).values("id").query.sql_with_params()
+    entries, values = backend.sql_of(JournalEntry.objects.filter(run__in=ids).values("id"))
     with backend.get_connection().cursor() as cursor:
         cursor.execute(
             f"UPDATE {RUNS}_stretch SET stale = true, marks = NULL, everything = NULL, people = NULL, facts = NULL "

@@ -100,9 +100,11 @@ def test_the_projects_own_tests_pass_with_pytest_django(shop, kind, request):
     if kind == "postgres":
         postgres = request.getfixturevalue("postgres")
         shop.env["SHOP_DATABASE_URL"] = postgres.url(postgres.create_database())
-        chosen = ["-k", "transaction or refund or follows or commands"]
+        shop.env["SHOP_WITHOUT_ZONES"] = "yes"
+        chosen = ["-k", "time or transaction or refund or follows or commands"]
     elif kind == "apart":
-        shop.env["SHOP_APART"], chosen = "yes", ["-k", "commits or refund or nothing"]
+        shop.env |= {"SHOP_APART": "yes", "SHOP_WITHOUT_ZONES": "yes"}
+        chosen = ["-k", "time or commits or refund or nothing"]
     plugins = ("--disable-plugin-autoload", "-p", "holdshort", "-p", "django", "--import-mode=importlib")
     assert re.search(r"\d+ passed", shop.call("-m", "pytest", "-q", "--tb=short", *plugins, *chosen))
 

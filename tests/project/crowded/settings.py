@@ -7,6 +7,7 @@ INSTALLED_APPS = ["crowded.runs", "crowded.console", "crowded.approvals", *INSTA
 MIDDLEWARE = [*MIDDLEWARE, "crowded.middleware.guard"]
 ROOT_URLCONF = "crowded.urls"
 DEBUG, ALLOWED_HOSTS = False, ["127.0.0.1"]
+USE_TZ = not os.environ.get("SHOP_WITHOUT_ZONES")
 LANGUAGE_CODE, USE_THOUSAND_SEPARATOR = "de", True
 SESSION_ENGINE = "django.contrib.sessions.backends.file"
 SESSION_FILE_PATH, SESSION_COOKIE_NAME, CSRF_COOKIE_HTTPONLY = str(BASE_DIR), "shop", True

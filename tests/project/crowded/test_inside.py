@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from html import unescape
 
 import pytest
@@ -105,6 +105,10 @@ def test_a_run_waits_for_its_time(holdshort, order):
     assert not holdshort.run(started.id).gates
     holdshort.advance("2m")
     assert holdshort.run(started.id).gates
+
+    twice_half_past_two = [datetime(2030, 10, 27, hour, 30, tzinfo=UTC) for hour in (0, 1)]  # in Berlin
+    for moment in twice_half_past_two:
+        assert Run.objects.get(id=refund.using(start_at=moment).start(order.id).id).wake_at == moment
 
 
 @in_a_transaction
