@@ -257,6 +257,14 @@ class TestTheCode:
         assert len(policy_files.import_(holdshort.add_user("root", role="admin"), read_json(file)).added) == 2
 
 
+@runs_pages("docs/django-project.md")
+def test_the_code_for_a_django_project_is_the_shops(page):
+    """`tests/project/` runs the shop."""
+    files = [file.read_text() for file in (ROOT / "examples/shop").rglob("*.py")]
+    parts = [part for block in blocks(page, "python") for part in block.split("\n\n")]
+    assert [part for part in parts if not any(part in file for file in files)] == []
+
+
 def test_every_page_with_python_has_a_test():
     assert {page for page in PAGES if blocks(page, "py(?:thon)?")} == TESTED
 

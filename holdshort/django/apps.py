@@ -21,8 +21,16 @@ from holdshort.runs.labels import APPROVALS, RUNS
 from holdshort.runtime.config import Config
 from holdshort.runtime.django_settings import own_settings
 
-# The project has its own database and sign-in, so the variables of a stand-alone installation must not apply.
-_NOT_USED = ("DATABASE_URL", "SECRET_KEY", "OIDC_ISSUER", "OIDC_CLIENT_ID", "OIDC_CLIENT_SECRET", "OIDC_ROLES")
+# The project has its own database, storage and sign-in, so the variables of a stand-alone installation must not apply.
+_NOT_USED = (
+    "DATABASE_URL",
+    "SECRET_KEY",
+    "STORAGE",
+    "OIDC_ISSUER",
+    "OIDC_CLIENT_ID",
+    "OIDC_CLIENT_SECRET",
+    "OIDC_ROLES",
+)
 
 
 class ProjectConfig(AppConfig):

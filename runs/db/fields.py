@@ -10,9 +10,11 @@ from holdshort.runs.db import backend
 from holdshort.runs.values import Json, dumps, loads
 
 if TYPE_CHECKING:
-    _Field, _DateTimeField = models.Field[Any, Any], models.DateTimeField[Any, Any]
+    _Field = models.Field[Any, Any]
+    _DateTimeField = models.DateTimeField[Any, Any]
 else:
-    _Field, _DateTimeField = models.Field, models.DateTimeField
+    _Field = models.Field
+    _DateTimeField = models.DateTimeField
 
 
 class JsonText(_Field):

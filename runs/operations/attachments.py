@@ -9,9 +9,11 @@ from typing import IO
 from django.conf import settings
 from django.core.files import File
 from django.core.files.storage import FileSystemStorage, Storage, storages
+from django.db import connections
 from django.db.models import Exists, OuterRef
 from django.utils.crypto import salted_hmac
 
+from holdshort.runs.apps import runs_app
 from holdshort.runs.db import backend
 from holdshort.runs.db.clock import clock
 from holdshort.runs.errors import Conflict, TooLarge
@@ -34,7 +36,7 @@ class AttachmentStore:
 
     def save(self, run_id: str, file: IO[bytes], name: str, media_type: str, size: int, sha256: str) -> Reference:
         """Stores a file. Equal ones in a tree or chain get one id, so that a retry proposes equal arguments."""
-        if backend.get_connection().in_atomic_block:
+        if connections[runs_app().project_database].in_atomic_block:
             raise UsageError("hs.attach was called inside transaction.atomic(), whose rollback would lose it.")
         run = backend.for_step(lambda: Run.objects.only("root", "chain", "team").get(id=run_id))
         salt = salted_hmac(__name__, run.chain or run.root, algorithm="sha256").hexdigest()[:12]

@@ -50,7 +50,7 @@ LOGIN_URL = "login"
 LOGIN_REDIRECT_URL = "orders"
 TIME_ZONE = "Europe/Berlin"
 DEFAULT_AUTO_FIELD = "django.db.models.AutoField"
-CELERY_TASK_ALWAYS_EAGER = True  # so that the example needs no broker
+CELERY_BROKER_URL, CELERY_TASK_ALWAYS_EAGER = "memory://", True  # so that the example needs no broker
 EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"
 
 if url := os.environ.get("SHOP_DATABASE_URL"):
