@@ -59,7 +59,7 @@ def insert(rows: Sequence[models.Model]) -> None:
             row._state.adding, row._state.db = False, connection.alias
 
 
-def update(model: type[models.Model], id: str, changes: dict[str, Any]) -> None:
+def update(model: type[models.Model], id: str | int, changes: dict[str, Any]) -> None:
     """Updates one row. `changes` names a foreign key by its column, such as `run_id`."""
     connection, (statement, fields) = backend.get_connection(), _updating(model, tuple(changes))
     backend.execute(statement, [*(field.get_db_prep_save(changes[field.attname], connection) for field in fields), id])

@@ -2,23 +2,29 @@
 
 A waiting call holds a place in the queue, and no slot. Its time is only an estimate, and it asks again when it wakes.
 So the limit holds however late that is. Lock a run before a key, and keys in their order.
+What each call does under its key's lock is plain SQL, since the ORM would take most of that time.
 """
 
 from collections.abc import Collection
 from datetime import datetime, timedelta
-
-from django.db.models import F, QuerySet, Sum
 
 from holdshort.runs.conf import tuning
 from holdshort.runs.db import backend, statements
 from holdshort.runs.db.clock import clock
 from holdshort.runs.enums import ENDED, SYSTEM, Status, WaitsOn
 from holdshort.runs.journal.transitions import transition
+from holdshort.runs.labels import RUNS
 from holdshort.runs.models import RateSlot, RateWait
 from holdshort.runs.state import payloads
 from holdshort.runs.values.rates import Rate
 
 _BATCH = 100
+_WAITS, _LAST = f"{RUNS}_ratewait", 2**63 - 1
+# The calls that later ones wait for. One that is paused or long overdue only keeps its place.
+_COUNTED = (
+    "key = %s AND id < %s AND (missed_at IS NULL OR missed_at > %s) AND "
+    f"(SELECT status FROM {RUNS}_run r WHERE r.id = run_id) IN ('queued', 'running', 'waiting')"
+)
 _LONGEST = timedelta(days=100_000)  # keeps an estimate within the calendar
 _WORTH_WAKING = timedelta(seconds=1)
 
@@ -33,9 +39,9 @@ def take(rate: Rate, run: str, call: str) -> datetime | None:
         now = clock.now()
         statements.insert([RateSlot(key=rate.key, at=now, expires_at=now + rate.period)])
         if own.slots > 1:
-            RateWait.objects.filter(id=own.pk).update(slots=F("slots") - 1)
+            statements.update(RateWait, own.pk, {"slots": own.slots - 1})
         elif own.pk:
-            own.delete()
+            backend.execute(f"DELETE FROM {_WAITS} WHERE id = %s", [own.pk])
         return None
 
 
@@ -79,7 +85,9 @@ def _move_up(rate: Rate) -> int:
             _lock(rate.key)
             ended.delete()
     now, woken, slots = clock.now(), 0, 0
-    first = list(_waiting(rate.key, now).order_by("id")[: min(rate.calls, _BATCH)])
+    first = statements.select(
+        RateWait, f"{_COUNTED} ORDER BY id LIMIT %s", [rate.key, _LAST, _absent_since(now), min(rate.calls, _BATCH)]
+    )
     frees = _free_at(rate, now, range(sum(wait.slots for wait in first)))
     for wait in first:
         slots += wait.slots
@@ -102,36 +110,42 @@ def _place(rate: Rate, run: str, call: str, slots: int = 1) -> tuple[RateWait, d
     """Returns the call's place, the last if it has none yet, and when it gets its slots, unless that is now."""
     _lock(rate.key)
     now = clock.now()
-    own = RateWait.objects.filter(key=rate.key, run=run, call=call).first()
-    own = own or RateWait(key=rate.key, run_id=run, call=call)
+    found = statements.select(RateWait, "run_id = %s AND call = %s AND key = %s", [run, call, rate.key])
+    own = found[0] if found else RateWait(key=rate.key, run_id=run, call=call)
     own.calls, own.period, own.text = rate.calls, rate.period, rate.text
-    earlier = {"id__lt": own.pk} if own.pk else {}
-    # Their time to come counts from now, and not from when they were due, since no worker may have been up.
-    RateWait.objects.filter(key=rate.key, until__lte=now, missed_at=None, **earlier).update(missed_at=now)
-    ahead = _waiting(rate.key, now).filter(**earlier).aggregate(slots=Sum("slots"))["slots"] or 0
+    earlier = [rate.key, own.pk or _LAST]
+    query = f"SELECT coalesce(sum(slots), 0) FROM {_WAITS} WHERE {_COUNTED}"
+    ((ahead,),) = backend.execute(query, [*earlier, _absent_since(now)]).fetchall()
+    if ahead:  # their time to come counts from now, and not from when they were due, since no worker may have been up
+        overdue = "key = %s AND id < %s AND until <= %s AND missed_at IS NULL"
+        backend.execute(f"UPDATE {_WAITS} SET missed_at = %s WHERE {overdue}", [now, *earlier, now])
     (until,) = _free_at(rate, now, [ahead + slots - 1])
     return own, until if until > now else None
 
 
 def _hold(wait: RateWait, until: datetime) -> None:
     wait.until, wait.missed_at = until, None
-    wait.save()
+    if wait.pk:
+        changed = ("slots", "until", "missed_at", "calls", "period", "text")
+        statements.update(RateWait, wait.pk, {name: getattr(wait, name) for name in changed})
+    else:
+        statements.insert([wait])
 
 
-def _waiting(key: str, now: datetime) -> QuerySet[RateWait]:
-    """Returns the calls that later ones wait for. One that is paused or long overdue only keeps its place."""
-    absent = now - timedelta(seconds=tuning().lease_seconds)
-    going = RateWait.objects.filter(key=key, run__status__in=(Status.QUEUED, Status.RUNNING, Status.WAITING))
-    return going.exclude(missed_at__lt=absent)
+def _absent_since(now: datetime) -> datetime:
+    return now - timedelta(seconds=tuning().lease_seconds)
 
 
 def _free_at(rate: Rate, now: datetime, places: Collection[int]) -> list[datetime]:
     """Returns when a slot is free for each of these places in the queue, if all before it take theirs on time."""
-    used = RateSlot.objects.filter(key=rate.key, at__gt=now - rate.period)
-    unused = rate.calls - used.count()  # below zero if the rate has been lowered
+    in_use, values = "key = %s AND at > %s", [rate.key, now - rate.period]
+    ((used,),) = backend.execute(f"SELECT count(*) FROM {RUNS}_rateslot WHERE {in_use}", values).fetchall()
+    unused = rate.calls - used  # below zero if the rate has been lowered
     wanted = [place % rate.calls - unused for place in places]
     first, last = max(min(wanted, default=0), 0), max([*wanted, -1])
-    began = dict(enumerate(used.order_by("at").values_list("at", flat=True)[first : last + 1], first))
+    oldest = f"{in_use} ORDER BY at LIMIT %s OFFSET %s"
+    rows = statements.select(RateSlot, oldest, [*values, last + 1 - first, first]) if last >= 0 else []
+    began = {number: slot.at for number, slot in enumerate(rows, first)}
     return [
         began.get(slot, now - rate.period) + rate.period * min(place // rate.calls + 1, _LONGEST // rate.period)
         for place, slot in zip(places, wanted, strict=True)
