@@ -1,6 +1,8 @@
 from datetime import datetime
 from itertools import pairwise
 
+import pytest
+
 from tests.support.waits import until
 
 FLOWS = """
@@ -40,6 +42,7 @@ def test_one_limit_holds_for_plain_and_async_runs_on_several_workers(deployment)
     assert min(ninth - first for first, ninth in zip(times, times[8:], strict=False)) > 0.6
 
 
+@pytest.mark.once
 def test_a_schedule_starts_one_run_for_each_time_across_the_death_of_every_process(deployment):
     deployment.apps = ["tests.support.shop"]
     api = deployment.start().api()
