@@ -5,10 +5,10 @@ import json
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from datetime import UTC
+from datetime import UTC, datetime
 from itertools import pairwise
 
-from tests.chaos.operators import ARRIVED, RATE_CALLS, RATE_SECONDS, Notes
+from tests.chaos.operators import ARRIVED, RATE_CALLS, RATE_SECONDS, TICK_SECONDS, Notes
 
 VIOLATIONS = (
     "stranded runs",
@@ -25,6 +25,7 @@ VIOLATIONS = (
     "events not heard once",
     "calls over a rate limit",
     "leaks to another team",
+    "scheduled times without exactly one run",
 )
 # What a worker may still append after it has lost a run: word of something that it had already done.
 LATE = ("late_result", "undone", "woken")
@@ -75,6 +76,7 @@ def check(evidence):
     found["actions on retracted memory"] += _on_retracted(evidence, verdict.tally)
     found["events not heard once"] += _misheard(evidence, verdict.tally)
     found["calls over a rate limit"] += _over_rate(evidence, verdict.tally)
+    found["scheduled times without exactly one run"] += _misfired(evidence, verdict.tally)
     found["leaks to another team"] += [probe["path"] for probe in notes.probes if probe["status"] not in (404, 503)]
     verdict.tally["requests by an outsider"] = len(notes.probes)
     verdict.tally["calls through the gateway"] = len(notes.answers)
@@ -279,6 +281,16 @@ def _over_rate(evidence, tally):
     for first, last in zip(times, times[RATE_CALLS:], strict=False):
         if last - first < RATE_SECONDS / 3:
             yield f"{RATE_CALLS + 1} calls in {last - first:.1f} s"
+
+
+def _misfired(evidence, tally):
+    """The id of a schedule's run holds its time."""
+    ids = (re.fullmatch(r"s\d+-(\w+Z)-\w+", run) for run in evidence.runs)
+    times = sorted(datetime.fromisoformat(found[1]) for found in ids if found)
+    tally["runs of the schedule"] = len(times)
+    yield from (f"{a} and then {b}" for a, b in pairwise(times) if (b - a).total_seconds() != TICK_SECONDS)
+    if len(times) < evidence.notes.scheduled_seconds // TICK_SECONDS - 1:
+        yield f"{len(times)} runs in {evidence.notes.scheduled_seconds:.0f} s"
 
 
 def _unclaimed(entries):

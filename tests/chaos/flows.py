@@ -244,7 +244,7 @@ async def async_listener(name: str, heard: tuple[str, ...] = ()) -> list[str]:
     return [*heard, word]
 
 
-# A team, a rolling deploy, a rate limit and a durable agent
+# A team, a rolling deploy, a rate limit, a schedule and a durable agent
 
 
 @hs.workflow(team="finance")
@@ -270,6 +270,11 @@ def ping(number: int) -> None:
 @hs.workflow
 def throttled(name: str) -> None:
     hs.map(ping, range(RATE_CALLS + 2))
+
+
+@hs.workflow
+def tick() -> None:
+    """A schedule starts it."""
 
 
 async def reply(messages, info):

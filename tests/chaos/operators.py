@@ -25,6 +25,7 @@ INTERVENING = 0.3
 ARRIVED = 7
 WORDS = ("one", "two", "three", "stop")
 RATE_CALLS, RATE_SECONDS = 8, 12
+TICK_SECONDS = 3
 
 
 @dataclass
@@ -41,6 +42,7 @@ class Notes:
     counted: dict = field(default_factory=dict)  # how often each run is to add one to the counter
     words: dict = field(default_factory=dict)  # acknowledged: the events for each chain, by its first run
     probes: list = field(default_factory=list)  # an outsider's requests about a team's run: path, status
+    scheduled_seconds: float = 0  # for how long the schedule was on, at least
     answers: dict = field(default_factory=dict)  # the gateway's successful results, by thing
 
 

@@ -16,11 +16,12 @@ from tests.chaos.checker import Evidence, Verdict, check
 from tests.chaos.faults import LEASE, Faults
 from tests.chaos.gateway import Gateway
 from tests.chaos.network import Network
-from tests.chaos.operators import OperatorClient, Unanswered, script_for
+from tests.chaos.operators import TICK_SECONDS, OperatorClient, Unanswered, script_for
 from tests.support.deployment import Deployment
 from tests.support.servers import Postgres, Redis
+from tests.support.waits import until
 
-OPERATORS = 4
+OPERATORS = 6
 IN_FLIGHT = 60
 SAFEGUARDS = ("fencing", "doubt", "edits", "retraction", "rate", "standby")  # all but the last are in `broken.py`
 
@@ -62,6 +63,8 @@ def run_chaos(options, directory, *, progress=lambda text: None, enough=lambda: 
         faults = Faults(deployment, network, options.seed, kinds=options.kinds, synchronous=options.broken != "standby")
         policy = {"name": "announcements", "match": {"action": "announce"}, "effect": "allow"}
         api.post("/policies", json=policy).raise_for_status()
+        schedule = {"name": "tick", "workflow": "tick", "every": TICK_SECONDS, "overlap": "allow", "catch_up": "1h"}
+        pause = f"/schedules/{api.post('/schedules', json=schedule).raise_for_status().json()['id']}/pause"
         url, began = network.link(postgres).url(postgres.url(deployment.database)), time.monotonic()
         client = OperatorClient(api, outsider, gateway, url, ledger.Ledger(book), faults, hasty=options.hasty)
         with OperatorPool(client, options.seed) as pool:
@@ -75,12 +78,14 @@ def run_chaos(options, directory, *, progress=lambda text: None, enough=lambda: 
                 while pool.begun < min(due, options.runs) and time.monotonic() < latest:
                     faults.pass_time(0.05)
                 progress(f"{faults.count.total()} faults, {pool.begun} runs started, {pool.ended} ended")
-            pool.closing = True
+            pool.closing, client.notes.scheduled_seconds = True, time.monotonic() - began
             deadline = time.monotonic() + options.calm_seconds
             faults.pass_time(0.1)
             while (pool.ended < pool.begun or faults.any_lasting) and time.monotonic() < deadline:
                 faults.pass_time(0.1)
-            faults.pass_time(LEASE)  # for late results
+            faults.pass_time(LEASE)  # for the schedule to catch up
+            until(lambda: api.post(pause, json={}).is_success)
+            faults.pass_time(2 * LEASE)  # for late results, and the schedule's last runs
         runs, journals = _stored(url)
         evidence = Evidence(runs, journals, client.ledger.things(), client.notes, faults.killed)
         (verdict := check(evidence)).tally.update(network.count)

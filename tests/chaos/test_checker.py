@@ -96,6 +96,15 @@ class Case(Evidence):
         self.work("first", ("completed", {"continued_as": "second"}))
         self.work("second", ("completed", {"output": heard}))
 
+    def ping(self, *, every):
+        line = {"what": "pinged", "thing": "the limited service"}
+        self.things["the limited service"] = [line | {"at": every * number} for number in range(20)]
+
+    def tick(self, *seconds, on_for=0):
+        self.notes.scheduled_seconds = on_for
+        for number, second in enumerate(seconds):
+            self.work(f"s1-20300101T0000{second:02}Z-{number}")
+
     def call(self, what, *, at, receipt="second", amount=5, key="key", action="ship", thing=THING):
         line = {"thing": thing, "call": f"call at {at}", "key": key, "pid": 1}
         self.things.setdefault(thing, [])
@@ -150,6 +159,11 @@ SPOILED = [
     ("actions on retracted memory", lambda case: case.act_on_rule(*gate("drift", "rule-2", "approve"))),
     ("events not heard once", lambda case: case.listen("one")),
     ("events not heard once", lambda case: case.listen("one", "one", "two")),
+    ("calls over a rate limit", lambda case: case.ping(every=0.4)),
+    ("leaks to another team", lambda case: case.notes.probes.append({"path": "/runs/run1", "status": 200})),
+    ("scheduled times without exactly one run", lambda case: case.tick(0, 3, 3)),
+    ("scheduled times without exactly one run", lambda case: case.tick(0, 6)),
+    ("scheduled times without exactly one run", lambda case: case.tick(0, 3, on_for=30)),
 ]
 ALLOWED = [
     *(lambda case, entry=entry: case.speculate(PASSED, entry) for entry in LEAVING),
@@ -160,6 +174,8 @@ ALLOWED = [
     lambda case: case.act_on_rule(retracted_first=False),
     lambda case: case.act_on_rule(*gate("drift", "rule-1", "approve")),
     lambda case: case.listen("one", "two"),
+    lambda case: case.ping(every=1.5),
+    lambda case: case.tick(0, 3, 6, on_for=9),
 ]
 
 
