@@ -37,6 +37,11 @@ def chain(steps: int, size: int = 0, transcript: bool = False) -> None:
         results.append(work(mark_of(number, steps), size, results if transcript else None))
 
 
+@hs.workflow
+def chains(runs: int, steps: int) -> None:
+    hs.map(chain, [steps] * runs)
+
+
 @hs.step
 async def async_work(mark: str = "") -> str:
     return do_work(mark)
