@@ -23,13 +23,13 @@ class ApprovalsConfig(AppConfig):
         from holdshort.approvals.schedules import operations as schedules
         from holdshort.approvals.slack import messages as slack_messages
         from holdshort.runs.apps import runs_app
-        from holdshort.runs.db import backend, fields
+        from holdshort.runs.db import backend, zones
         from holdshort.runs.models import MaintenanceWindow
 
         models = [*self.get_models(), *runs_app().get_models()]
         backend.fold_case_in(models)
         if not settings.USE_TZ:
-            fields.keep_time_zones(models)
+            zones.keep_time_zones(models)
         runs_app().gatekeeper = PolicyGatekeeper()
         sweeper = runs_app().sweeper
         sweeper.add(deadlines.enforce_due, due=deadlines.next_due)

@@ -41,6 +41,12 @@ def refreshed(user: User) -> User:
     return _follow(person, user) or user
 
 
+def name_of(person: Any) -> str:
+    """Returns the name under which journals and policies know the person, even if they have changed their own."""
+    user = User.objects.filter(subject=f"{_LINK}{person.pk}").first()
+    return user.name if user else accounts.usable_name(str(person.get_username()))
+
+
 def is_linked(user: User) -> bool:
     return (user.subject or "").startswith(_LINK)
 

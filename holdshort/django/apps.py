@@ -4,11 +4,13 @@ import os
 import sys
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from django.apps import AppConfig, apps
 from django.conf import settings
+from django.contrib.auth import get_user_model
 from django.core import checks
 from django.db import connections, router
 from django.db.models.signals import post_migrate
@@ -18,6 +20,7 @@ from holdshort.runs import conf
 from holdshort.runs.apps import runs_app
 from holdshort.runs.errors import RequestError
 from holdshort.runs.labels import APPROVALS, RUNS
+from holdshort.runs.sdk.starts import Start
 from holdshort.runtime.config import Config
 from holdshort.runtime.django_settings import own_settings
 
@@ -66,6 +69,7 @@ class ProjectConfig(AppConfig):
         runs_app().project_database = runs_app().own_database = alias
         router.routers.insert(0, Router())
         runs_app().sweeper.add(project.Follower())
+        Start.insert = _start
         post_migrate.connect(_prepare_tables, sender=runs_app())
 
 
@@ -79,6 +83,16 @@ class Router:
 
     def allow_migrate(self, db: str, app_label: str, **hints: Any) -> bool | None:
         return db == runs_app().project_database if app_label in (RUNS, APPROVALS) else None
+
+
+def _start(asked: Start[...], input: dict[str, Any]) -> str:
+    """Does `workflow.start()`, whose starter may be one of the project's users."""
+    from holdshort.approvals.access import project
+    from holdshort.runs.operations.start import start_from_code
+
+    if isinstance(asked.by, get_user_model()):
+        asked = replace(asked, by=project.name_of(asked.by))
+    return start_from_code(asked, input)
 
 
 def _announce_through_redis() -> None:

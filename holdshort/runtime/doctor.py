@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from django.conf import settings
 
+from holdshort.approvals.access import project
 from holdshort.approvals.access.models import Role, User
 from holdshort.approvals.alerts.models import AlertRule, Condition
 from holdshort.approvals.audit import job, seals
@@ -143,7 +144,10 @@ def _check_oversight(config: Config) -> Iterator[Finding]:
             "problem", "channels", f"“{channel.name}” is failing. {channel.error}", "Fix it, and send a test."
         )
     if not config.oidc and not User.objects.filter(role=Role.ADMIN, is_active=True).exists():
-        yield Finding("advice", "users", "There is no admin.", "Run `holdshort user add NAME --role admin`.")
+        remedy = "Run `holdshort user add NAME --role admin`."
+        if project.roles():
+            remedy = "Put someone in a group that HOLDSHORT['ROLES'] makes admin."
+        yield Finding("advice", "users", "There is no admin.", remedy)
     if not config.embedded and not config.url.startswith("https:"):
         remedy = "Put the server behind a proxy with TLS, and set HOLDSHORT_URL to its address."
         yield Finding("advice", "address", "HOLDSHORT_URL is not an https address.", remedy)

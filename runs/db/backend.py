@@ -14,7 +14,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakSet
-from zoneinfo import ZoneInfo
 
 import psycopg
 from asgiref.sync import SyncToAsync
@@ -27,6 +26,7 @@ from psycopg_pool import PoolTimeout
 
 from holdshort.runs.apps import runs_app
 from holdshort.runs.db import pool
+from holdshort.runs.db.zones import in_utc, sqlite_time
 
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
@@ -51,6 +51,7 @@ class _TimestampLoader(Loader):
 
 
 _configured: WeakSet[object] = WeakSet()
+_async_checked_at = float("-inf")  # process-wide, as that thread is
 _writing: set[object] = set()  # Django's wrappers that are inside `atomic`
 
 
@@ -219,7 +220,8 @@ def up_since() -> datetime | None:
 
 def sql_of(rows: QuerySet[Any, Any]) -> tuple[str, Any]:
     """Returns a query's SQL and parameters. Django's `sql_with_params` would write them for the default database."""
-    return rows.query.get_compiler(runs_app().database).as_sql()
+    query, values = rows.query.get_compiler(runs_app().database).as_sql()
+    return query, values
 
 
 def scalar(query: str, values: Sequence[Any] | None = None) -> Any:
@@ -259,17 +261,6 @@ def _for_sqlite(values: Sequence[Any]) -> list[Any]:
     return [sqlite_time(value) if isinstance(value, datetime) else value for value in values]
 
 
-def sqlite_time(moment: datetime) -> str:
-    return str(moment.astimezone(UTC).replace(tzinfo=None))
-
-
-def in_utc(moment: datetime, connection: BaseDatabaseWrapper) -> datetime:
-    """Returns a time that was read. Without `USE_TZ`, Django has dropped its zone, but not which of two hours it is."""
-    if moment.tzinfo is None:
-        moment = moment.replace(tzinfo=UTC if connection.vendor == "sqlite" else ZoneInfo(connection.timezone_name))
-    return moment.astimezone(UTC)
-
-
 def disconnect() -> None:
     """Closes this thread's connection, or returns it to the pool."""
     with suppress(*UNAVAILABLE):
@@ -298,20 +289,32 @@ def project_connections() -> Iterator[None]:
     _close_old()
     try:
         yield
-    except Exception:
-        # The async ORM runs on one thread, which all steps share. So a connection there stays until it breaks.
-        SyncToAsync.single_thread_executor.submit(_close_old, only_broken=True)
-        raise
     finally:
         _close_old()
 
 
-def _close_old(*, only_broken: bool = False) -> None:
+def check_async_connections() -> None:
+    """Closes the broken connections of the thread on which Django's async ORM runs, before that runs anything else.
+
+    All async steps share those, so one that works stays open. They are checked at most once a second.
+    """
+    global _async_checked_at
+    if time.monotonic() - _async_checked_at > 1:
+        _async_checked_at = time.monotonic()
+        SyncToAsync.single_thread_executor.submit(_close_broken)
+
+
+def _close_old() -> None:
     for each in connections.all(initialized_only=True):
-        theirs = each.alias != runs_app().own_database and not each.in_atomic_block
-        if theirs and (each.errors_occurred or not only_broken):
+        if each.alias != runs_app().own_database and not each.in_atomic_block:
             with suppress(*UNAVAILABLE):
                 each.close_if_unusable_or_obsolete()
+
+
+def _close_broken() -> None:
+    for each in connections.all(initialized_only=True):
+        if each.connection is not None and not each.is_usable():
+            each.close()
 
 
 def retry_until_available(work: Callable[[], T]) -> T:

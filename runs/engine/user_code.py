@@ -145,6 +145,8 @@ async def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
         with around():
             return function(*args, **kwargs)
 
+    if in_project() and is_async(function):
+        backend.check_async_connections()
     with around():
         if _loop is None or asyncio._get_running_loop() is not _loop:
             return resolved(function(*args, **kwargs))

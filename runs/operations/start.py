@@ -59,14 +59,15 @@ def start_from_code(asked: Start[...], input: dict[str, Any]) -> str:
     _check_id(asked.id)
     if asked.start_at is not None:
         _check_time(asked.start_at)
-    if asked.by is not None and not (isinstance(asked.by, str) and asked.by.isprintable() and 0 < len(asked.by) <= 150):
-        raise Invalid("must be a user's name, such as request.user.get_username().", field="by")
+    actor = SYSTEM if asked.by is None else asked.by
+    if not (isinstance(actor, str) and actor.isprintable() and 0 < len(actor) <= 150):
+        raise Invalid("must be a signed-in user, or a user's name.", field="by")
     id = asked.id or secrets.token_hex(8)
 
     def insert() -> None:
         token = joined.set(True)
         try:
-            start_as(started, actor=asked.by or SYSTEM, id=id, start_at=asked.start_at)
+            start_as(started, actor=actor, id=id, start_at=asked.start_at)
         finally:
             joined.reset(token)
 

@@ -64,11 +64,11 @@ class Workflow(Definition, Generic[P, T]):
         id: str | None = None,
         start_at: datetime | None = None,
         memory: Mapping[str, Any] | None = None,
-        by: str | None = None,
+        by: object = None,
     ) -> Start[P]:
         """Returns the workflow with options for `start`. The same `id` never starts a second run.
 
-        `by` is the starter's user name, for the audit trail and for policies that keep a starter from approving.
+        `by` is the starter, such as `request.user`, for the audit trail and for policies about the starter.
         """
         return Start(workflow=self, id=id, start_at=start_at, memory=memory, by=by)
 

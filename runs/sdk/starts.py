@@ -29,7 +29,7 @@ class Start(Generic[P]):
     id: str | None = None
     start_at: datetime | None = None
     memory: Mapping[str, Any] | None = None
-    by: str | None = None
+    by: object = None  # a user's name, or one of a project's users
 
     def start(self, /, *args: P.args, **kwargs: P.kwargs) -> StartedRun:
         """Starts a run with these arguments, in the caller's transaction."""

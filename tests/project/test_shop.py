@@ -5,6 +5,7 @@ import shutil
 from contextlib import ExitStack, contextmanager
 
 import httpx
+import psycopg
 import pytest
 from playwright.sync_api import expect
 from websockets.exceptions import ConnectionClosed, InvalidStatus
@@ -171,4 +172,9 @@ def test_on_postgresql_a_worker_runs_beside_the_projects_own_server(shop, postgr
 
             ada.post("/ops/logout/", headers={"X-CSRFToken": ada.cookies["csrftoken"]})
             assert until_closed(tab)[0] == 4401
+
+        with psycopg.connect(shop.env["SHOP_DATABASE_URL"]) as database:  # ends the connection of async steps
+            theirs = "datname = current_database() AND query LIKE '%shop_order%' AND pid <> pg_backend_pid()"
+            assert database.execute(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {theirs}").fetchall()
+        until(lambda: agent.wait(agent.start("census", {}).id, timeout=60).status == "completed")
     assert "Traceback" not in server.log + worker.log

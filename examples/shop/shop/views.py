@@ -16,5 +16,5 @@ def ask_for_refund(request, id):
         order = get_object_or_404(request.user.orders, id=id, status="paid")
         order.status = "refund requested"
         order.save()
-        refund.using(id=f"refund-{order.id}", by=request.user.email).start(order.id)
+        refund.using(id=f"refund-{order.id}", by=request.user).start(order.id)
     return redirect("orders")

@@ -76,7 +76,7 @@ def test_a_run_starts_if_and_only_if_the_transaction_commits(holdshort, order):
 def test_a_refused_start_leaves_the_transaction_usable(holdshort, order):
     assert refund.using(id="r").start(1) == refund.using(id="r").start(1)
     with transaction.atomic():
-        for options in ({"id": "no good"}, {"start_at": "soon"}, {"by": order.customer}):
+        for options in ({"id": "no good"}, {"start_at": "soon"}, {"by": order}):
             with pytest.raises(Invalid):
                 refund.using(**options).start(1)
         with pytest.raises(Invalid, match="order_id"):
@@ -203,6 +203,9 @@ def test_without_groups_roles_are_given_by_name(holdshort, settings, capsys):
 
     User.objects.update(email="lovelace@example.com")
     assert signed_in(ada).get("/ops/").status_code == 200
+    ada.refresh_from_db()
+    started = refund.using(by=ada).start(1)
+    assert Run.objects.get(id=started.id).started_by == "ada@example.com"  # so she cannot approve it as someone else
     assert signed_in(person("ada@example.com")).get("/ops/").status_code == 403
     User.objects.update(is_active=False)
     assert api.get("/ops/api/v1/runs").status_code == 401
