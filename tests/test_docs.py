@@ -91,11 +91,22 @@ def model(monkeypatch):
         yield server
 
 
+@pytest.fixture
+def my_agent(run_page, model, monkeypatch):
+    """The module that the README takes an agent from."""
+    monkeypatch.setitem(sys.modules, "my_agent", run_page("docs/pydantic-ai.md"))
+
+
 @pytest.mark.once
 class TestTheCode:
     @runs_pages("README.md")
-    def test_the_readmes_refund(self, holdshort, load):
-        run = holdshort.start(load().handle_refund, "A7")
+    def test_the_readme(self, holdshort, load, my_agent, model):
+        flows = load()
+        model.script += [calls(call("look_up", topic="with"), call("send_email", LETTER)), "Sent."]
+        run = holdshort.start(flows.assist, "Tell them what `with` does.")
+        run.gate.approve()
+        assert run.output == "Sent."
+        run = holdshort.start(flows.handle_refund, "A7")
         run.gate.edit({"amount": 120})
         assert run.output.startswith("paid 120")
 
@@ -186,7 +197,7 @@ class TestTheCode:
         assert run.output == 2
 
     @runs_pages("docs/client.md")
-    def test_the_client(self, holdshort, load, run_page, token, capsys):
+    def test_the_client(self, holdshort, load, run_page, my_agent, token, capsys):
         holdshort.deploy(run_page("README.md").handle_refund)
         load(token=token)
         assert capsys.readouterr().out.startswith("paid 100")
