@@ -95,22 +95,19 @@ def until_closed(socket):
         return closed.rcvd.code, count
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgres", "apart"])
+@pytest.mark.parametrize("kind", ["shared sqlite", "postgres of its own"])
 def test_the_projects_own_tests_pass_with_pytest_django(shop, kind, request):
     chosen = []
-    if kind == "postgres":
+    if kind == "postgres of its own":
         postgres = request.getfixturevalue("postgres")
-        shop.env["SHOP_DATABASE_URL"] = postgres.url(postgres.create_database())
-        shop.env["SHOP_WITHOUT_ZONES"] = "yes"
-        chosen = ["-k", "time or transaction or refund or follows or commands"]
-    elif kind == "apart":
-        shop.env |= {"SHOP_APART": "yes", "SHOP_WITHOUT_ZONES": "yes"}
-        chosen = ["-k", "time or commits or refund or nothing"]
+        shop.env |= {"SHOP_OPS_URL": postgres.url(postgres.create_database()), "SHOP_WITHOUT_ZONES": "yes"}
+        chosen = ["-k", "time or transaction or refund or commands or nothing"]
     plugins = ("--disable-plugin-autoload", "-p", "holdshort", "-p", "django", "--import-mode=importlib")
     assert re.search(r"\d+ passed", shop.call("-m", "pytest", "-q", "--tb=short", *plugins, *chosen))
 
 
 def test_on_sqlite_one_process_serves_the_shop_and_a_live_console(shop):
+    shop.env["SHOP_WITHOUT_ZONES"] = "yes"
     agent = shop.set_up()
     with (
         shop.running("manage.py", "holdshort", "serve", "--port", str(shop.port), until="Holdshort is at") as server,

@@ -1,5 +1,6 @@
 import os
 
+import dj_database_url
 from config.settings import *  # noqa: F403
 from config.settings import BASE_DIR, DATABASES, HOLDSHORT, INSTALLED_APPS, MIDDLEWARE
 
@@ -25,6 +26,6 @@ DATABASES["default"]["OPTIONS"] = {}
 SILENCED_SYSTEM_CHECKS = ["holdshort.W001"]
 
 HOLDSHORT |= {"URL": "https://shop.example.com", "REDIS_URL": os.environ.get("SHOP_REDIS_URL"), "MAX_STEPS": 1234}
-if os.environ.get("SHOP_APART"):
-    DATABASES["ops"] = {"ENGINE": "django.db.backends.sqlite3", "NAME": BASE_DIR / "ops.sqlite3"}
+if url := os.environ.get("SHOP_OPS_URL"):
+    DATABASES["ops"] = dj_database_url.parse(url)
     HOLDSHORT["DATABASE"] = "ops"
