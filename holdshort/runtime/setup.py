@@ -49,10 +49,10 @@ def console_path() -> str:
     return ""
 
 
-def complete_url() -> None:
+def complete_url(default: str = "http://127.0.0.1:8000") -> None:
     """Adds the console's prefix to a project's public address. URLs cannot be read before all apps are ready."""
-    if settings.HOLDSHORT_URL and not urlsplit(settings.HOLDSHORT_URL).path:
-        conf.overrides["HOLDSHORT_URL"] = settings.HOLDSHORT_URL = settings.HOLDSHORT_URL + console_path()
+    if in_project() and (url := settings.HOLDSHORT_URL or default) and not urlsplit(url).path:
+        conf.overrides["HOLDSHORT_URL"] = settings.HOLDSHORT_URL = url + console_path()
 
 
 def prepare(config: Config, *, serving: str | None = None, worker: bool = False) -> None:

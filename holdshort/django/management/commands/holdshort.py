@@ -42,7 +42,10 @@ class Command(BaseCommand):
         found = checks.run_checks(tags=["holdshort"])
         if errors := [str(each) for each in found if each.is_serious() and not each.is_silenced()]:
             raise CommandError("\n".join(errors))
-        setup.complete_url()
+        if args[:1] == ("serve",):
+            setup.complete_url(default="")  # a server's is the address that it listens on
+        else:
+            setup.complete_url()
         if args[:1] == (isolated_run.COMMAND,):
             isolated_run.main(list(args[1:]))
         try:
