@@ -3,8 +3,8 @@
 --     CREATE ROLE holdshort_worker LOGIN PASSWORD '...';      -- once
 --     psql "$HOLDSHORT_DATABASE_URL" -f worker-grants.sql
 --
--- A worker can then append to journals, but not change or delete an entry, and it cannot touch users, tokens,
--- sign-ins, policies, schedules, alert rules, the targets of channels, or seals.
+-- A worker can then append to journals, but not change or delete an entry, and it cannot change users, tokens,
+-- sign-ins, policies, schedules, alert rules, the targets of channels, or seals. It cannot read a password's hash.
 
 BEGIN;
 REVOKE ALL ON ALL TABLES IN SCHEMA public FROM holdshort_worker;
@@ -25,4 +25,6 @@ GRANT SELECT, UPDATE (unserved_since, quiet) ON approvals_alertrule TO holdshort
 GRANT SELECT, UPDATE (courier, free_at, failures, error) ON approvals_channel TO holdshort_worker;
 GRANT SELECT, INSERT, UPDATE, DELETE ON approvals_alert, approvals_delivery TO holdshort_worker;
 GRANT SELECT, INSERT, DELETE ON approvals_slackmessage TO holdshort_worker;
+-- A deadline counts the approvals so far, and those depend on their givers' roles and groups.
+GRANT SELECT (id, name, role, groups, is_active) ON approvals_user TO holdshort_worker;
 COMMIT;

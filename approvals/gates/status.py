@@ -1,5 +1,6 @@
 """The state of a gate: who has approved it, who still can, and what its deadline will do."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from holdshort.approvals.access import permissions
@@ -47,8 +48,13 @@ def _approvals(gate: Gate, verdict: Verdict) -> list[tuple[Approver | None, str]
         return []
     side = (Verdict.SKIP,) if verdict == Verdict.SKIP else (Verdict.APPROVE, Verdict.EDIT)
     latest = {d.by: d for d in gate.decisions.all() if d.version == gate.version and d.verdict in side}
-    users = {user.name: user for user in User.objects.filter(name__in=latest)}  # a deadline's decision has no user
+    users = {user.name: user for user in _users(latest)}  # a deadline's decision has no user
     return [_weigh(gate, decision, users[name]) for name, decision in latest.items() if name in users]
+
+
+def _users(names: Iterable[str]) -> Iterable[User]:
+    """Reads only the columns that `deploy/worker-grants.sql` allows, since a worker acts on deadlines too."""
+    return User.objects.filter(name__in=names).only("name", "role", "groups", "is_active")
 
 
 def _weigh(gate: Gate, decision: Decision, user: User) -> tuple[Approver | None, str]:
@@ -156,7 +162,7 @@ def index(gate: Gate, given: list[Approver]) -> None:
         asked = {group for groups in (*(d["groups"] for d in gate.demands), *escalated) for group in groups}
         gate.guests = "".join(f"|{group}|" for group in sorted(asked - {gate.team}))
 
-    involved = User.objects.filter(name__in=names) if (names := {gate.assignee, *dict(given)} - {""}) else ()
+    involved = _users(names) if (names := {gate.assignee, *dict(given)} - {""}) else ()
     now = {
         user.name: Approver(user.name, user.groups)
         for user in involved

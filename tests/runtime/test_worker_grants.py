@@ -45,8 +45,9 @@ def test_a_worker_does_its_job_under_grants_that_keep_it_from_journal_users_and_
         api.post("/channels", json={"name": "hook", "kind": "webhook", "target": receiver.url})
         api.post("/alert-rules", json={"name": "slow", "condition": "gate_open", "after": "1s", "notify": ["hook"]})
         hold = {"name": "p", "effect": "hold", "deadline": "5s", "on_deadline": "approve", "notify": ["ops"]}
-        api.post("/policies", json=hold)
-        api.gate(api.start("refund_order", "r", order_id="A7"))
+        api.post("/policies", json=hold | {"quorum": 2})
+        gate = api.gate(api.start("refund_order", "r", order_id="A7"))
+        api.post(f"/gates/{gate['id']}/decision", json={"verdict": "approve"})  # the deadline must count this
         until(lambda: api.items("/deliveries", channel="ops", status="sent"))
         api.post("/schedules", json={"name": "s", "workflow": "await_go", "every": "2s"})
         deployment.server.kill()  # so that the worker alone must raise the alert and act on the deadline
@@ -61,5 +62,7 @@ def test_a_worker_does_its_job_under_grants_that_keep_it_from_journal_users_and_
                     connection.execute(statement)
         deployment.serve()
         api.post("/runs/r/rollback", json={"from_step": 1, "mode": "hard", "then": "abort", "reason": "a test"})
+        second = deployment.api("ada", "operator")
+        second.post(f"/gates/{api.gate('r')['id']}/decision", json={"verdict": "approve", "reason": "agreed"})
         api.wait("r", "aborted")
     assert "permission denied" not in worker.log
