@@ -44,6 +44,8 @@ class User(AbstractBaseUser):
     version = models.IntegerField(default=1, db_default=1)  # rises with each change
     session_epoch = models.IntegerField(default=0, db_default=0)  # raised to end all of the user's sign-ins
 
+    reads_database = False  # true for the unsaved viewer of a command with no token, whom teams cannot keep out
+
     USERNAME_FIELD = "name"
     objects = UserManager()
 

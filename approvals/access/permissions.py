@@ -62,8 +62,12 @@ def run(user: User, run_id: str) -> Run:
 
 
 def teams(user: User | None) -> list[str] | None:
-    """Returns the values of `team` that the user may see, with the empty one; or None for an admin, who sees all."""
-    return None if user and user.role == Role.ADMIN else ["", *sorted(user.groups if user else ())]
+    """Returns the values of `team` that the user may see, with the empty one; or None for one who sees all."""
+    return (
+        None
+        if user and (user.role == Role.ADMIN or user.reads_database)
+        else ["", *sorted(user.groups if user else ())]
+    )
 
 
 def of_teams(user: User | None, column: str = "team") -> Q:

@@ -56,7 +56,7 @@ def open_existing_database(remedy: str) -> None:
 
 
 def in_process() -> "Client":
-    """Returns a client that calls the API in this process, as a viewer.
+    """Returns a client that calls the API in this process, as a viewer of all teams.
 
     Anyone who can open the database can read that much anyway.
     """
@@ -68,6 +68,7 @@ def in_process() -> "Client":
     from holdshort.client import Client
 
     viewer = User(name=SYSTEM, role=Role.VIEWER)
+    viewer.reads_database = True
 
     def application(environ: dict[str, Any], start_response: Any) -> Any:
         """Calls the view itself. Middleware is for requests from outside, and a project's might redirect this one."""

@@ -62,6 +62,13 @@ def test_a_masked_gates_title_is_not_printed(deployment):
 
 
 @pytest.mark.once
+def test_with_no_token_a_team_s_run_is_followed_and_read(deployment):
+    deployment.cli("run", "books", "--app", "tests.console.test_attachments", "--id", "b")
+    (gate,) = json.loads(deployment.cli("gates", "list", "--json").stdout)
+    assert (gate["run"], gate["team"]) == ("b", "finance")
+
+
+@pytest.mark.once
 def test_what_a_step_prints_stays_out_of_the_result(deployment):
     (deployment.directory / "word").write_text("cleared")
     result = deployment.cli("run", "read", "--app", APP, "--input", '{"file": "word"}', "--json")
