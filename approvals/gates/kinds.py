@@ -70,6 +70,9 @@ def outcome_words(kind: str, status: str) -> str:
 def outcome_verb(gate: Gate) -> str:
     """Return the words that stand between the decider's name and the gate's: "answered", or "took the new fact at"."""
     words = outcome_words(gate.topic, gate.status)
+    last = gate.decisions.last() if gate.status == GateStatus.EDITED and gate.demands else None
+    if last and last.verdict == Verdict.APPROVE:  # the edit was an earlier decision
+        words = "agreed with the value given" if gate.value else "approved the edit"
     return f"{words} at" if " " in words else words
 
 

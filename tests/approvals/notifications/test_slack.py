@@ -228,7 +228,7 @@ def test_after_an_edit_the_old_message_is_refused_and_a_quorum_counts_the_new(ho
     slack.click(ADA, new, "Approve")
     assert "ada has given this verdict already" in slack.told(ADA)
     assert slack.submit(BOB, slack.open(BOB, new, "Approve")) is None
-    shown()
+    assert "bob approved the edit at this gate." in shown().text
     assert world.paid == [("A7", Decimal("120.50"))]
 
 
