@@ -182,6 +182,7 @@ def ids(holdshort, own_seal_key):
             "gate": [gate.id for gate in Gate.objects.all()],
             "alert": [alert.id for alert in Alert.objects.all()],
             "scope": ["clinic"],
+            "static_file": [],  # these hold nothing from the database
             "attachment": [],  # a viewer is refused these, as test_attachments.py shows
             "channel": [channel.pk],
             "policy": [policy.pk],

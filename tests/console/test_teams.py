@@ -115,6 +115,7 @@ def company(holdshort, own_seal_key):
             "alert": [alert.pk],
             "scope": ["rules"],
             "attachment": [],
+            "static_file": [],
         } | {
             name: [each.pk]
             for name, each in (("channel", channel), ("policy", policy), ("rule", rule), ("schedule", schedule))
