@@ -7,7 +7,7 @@ from holdshort.approvals import memory_queries
 from holdshort.approvals.access import permissions
 from holdshort.approvals.access.models import Reveal, User
 from holdshort.approvals.access.permissions import Permission
-from holdshort.approvals.gates import requirements
+from holdshort.approvals.gates import attachment_queries, requirements
 from holdshort.approvals.gates.requirements import Approver
 from holdshort.approvals.memory_queries import Entry, Impact
 from holdshort.approvals.policies import evaluator, store
@@ -109,8 +109,10 @@ def _checked(user: User, asked: Write) -> tuple[MemoryVersion | None, Json]:
         message = f"{asked.key!r} has changed since you saw it: {now}. Look at it again."
         raise Conflict(message, by=before.author if before else "")
     # The error for a value that does not fit the old type would tell something of a masked one.
+    seen = None
     if before and (old := memory_queries.shown(user, [before])[0]) and not old.masked:
-        value = reshape(old.stored, asked.value, field="value", tree=asked.tree)
+        seen, value = plain(old.stored), reshape(old.stored, asked.value, field="value", tree=asked.tree)
+    attachment_queries.require_may_give(user, asked.value, "value", replaces=seen)
     _require_authority(user, asked.scope, asked.key, value, before.labels if before else [])
     return before, value
 

@@ -13,7 +13,7 @@ from holdshort.approvals.access.masker import Masker
 from holdshort.approvals.access.models import Reveal, User
 from holdshort.approvals.access.permissions import Permission
 from holdshort.approvals.bulk import MAX_ITEMS, for_each
-from holdshort.approvals.gates import decisions, status
+from holdshort.approvals.gates import attachment_queries, decisions, status
 from holdshort.approvals.gates import filters as gate_filters
 from holdshort.approvals.gates.models import Gate, Via
 from holdshort.runs.db import backend
@@ -49,6 +49,8 @@ def start(
     """Starts a run, or finds the one with this id and input. Returns the run, and whether it is new."""
     permissions.require(user, Permission.START)
     permissions.require_may_start(user, catalogue.workflow(workflow).options.get("team", ""))
+    attachment_queries.require_may_give(user, input, "input")
+    attachment_queries.require_may_give(user, memory, "memory")
     try:
         run, new = run_start.start(
             workflow, input, actor=user.name, id=id, memory=memory, origins=origins, start_at=start_at
@@ -64,6 +66,7 @@ def start(
 
 def send_event(user: User, run_id: str, name: str, value: Json, *, id: str | None = None) -> None:
     permissions.require(user, Permission.START)
+    attachment_queries.require_may_give(user, value, "value")
     events.send(_current(user, run_id), name, value, actor=user.name, id=id)
 
 
@@ -117,6 +120,8 @@ def rewind(user: User, run_id: str, asked: run_rewind.Rewind, *, via: Via) -> Pl
     run = permissions.run(user, run_id)
     if via == Via.PAGE or (corrects and (asked.dry_run or asked.plan)):
         require_revealed(user, run)
+    for field in ("memory", "arguments", "output"):
+        attachment_queries.require_may_give(user, getattr(asked.corrections, field), field)
     with transition(run_id) as tx, tx.read_only() if asked.dry_run else nullcontext():
         plan = run_rewind.rewind_locked(tx, asked, actor=user.name, via=via)
         gate = Gate.objects.get(id=plan.gate) if plan.gate else None

@@ -7,6 +7,7 @@ from holdshort.approvals.access import permissions, throttle
 from holdshort.approvals.access.masker import Masker
 from holdshort.approvals.access.models import User
 from holdshort.approvals.gates import (
+    attachment_queries,
     deadlines,
     decision_log,
     edits,
@@ -94,7 +95,7 @@ def decide_locked(tx: Transition, user: User, gate: Gate, choice: Choice) -> Non
         raise error
     needed_to = f"{verdict} at this gate" if kinds.needs_reason(gate, verdict) else ""
     reason, seen = reasons.checked(choice.reason, needed_to=needed_to), gate.version
-    changes = _edit(gate, choice) if verdict == Verdict.EDIT else {}
+    changes = _edit(user, gate, choice) if verdict == Verdict.EDIT else {}
     if verdict == Verdict.EDIT and kinds.edits(gate) and gate.version == seen:
         verdict = Verdict.APPROVE  # the edit changes nothing
     if repeat := status.check_not_repeated(user, gate, verdict):
@@ -143,10 +144,13 @@ def _verdict(gate: Gate, choice: Choice) -> Verdict:
     return choice.verdict
 
 
-def _edit(gate: Gate, choice: Choice) -> dict[str, Json]:
+def _edit(user: User, gate: Gate, choice: Choice) -> dict[str, Json]:
     """Applies the edit to the gate as a new version, and returns the arguments that changed."""
     edit = edits.apply(gate, choice.arguments or {}, choice.value, choice.origins)
     require_previewed(choice.digest, edit.digest)
+    had = [gate.arguments, gate.value, gate.context]
+    attachment_queries.require_may_give(user, edit.arguments, "arguments", replaces=had)
+    attachment_queries.require_may_give(user, edit.value, "value", replaces=had)
     if edit.is_change:
         gate.arguments, gate.value, gate.version = edit.arguments, edit.value, gate.version + 1
         gate.context.pop("origins", None)

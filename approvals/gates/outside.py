@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from holdshort.approvals.access import permissions
 from holdshort.approvals.access.models import User
-from holdshort.approvals.gates import decision_log, edits, filters, queries
+from holdshort.approvals.gates import attachment_queries, decision_log, edits, filters, queries
 from holdshort.approvals.gates import status as gate_status
 from holdshort.approvals.gates.models import Decision, Gate, Via
 from holdshort.runs.apps import runs_app
@@ -61,6 +61,8 @@ def ask(user: User, request: Request) -> tuple[Gate, bool]:
     permissions.require(user, permissions.Permission.START)
     opened, team = _checked(request), "" if request.team is None else options.group(request.team, "team")
     permissions.require_may_start(user, team)
+    attachment_queries.require_may_give(user, request.arguments, "arguments")
+    attachment_queries.require_may_give(user, request.context, "context")
     schema = opened.schema if (rewritten := _format_1_schema(request)) is None else rewritten
     content = [opened.name, opened.category, opened.labels, storable([schema, opened.context], "context")]
     digest = fingerprint(

@@ -2,7 +2,7 @@
 
 from django.http import StreamingHttpResponse
 
-from holdshort.approvals import attachment_queries
+from holdshort.approvals.gates import attachment_queries
 from holdshort.console.api.router import Request, Router
 from holdshort.console.http import downloads
 

@@ -47,3 +47,16 @@ def require_unedited(value: Json, field: str) -> None:
 
 def ids_in(text: str) -> Iterator[str]:
     return (found[0] for found in ID.finditer(text))
+
+
+def held_in(value: Json) -> set[str]:
+    """Returns the ids of the attachments that are parts of a value. A text that only names an id holds none."""
+    found, parts = set[str](), [value]
+    while parts:
+        if isinstance(part := parts.pop(), dict):
+            if "sha256" in part and isinstance(id := part.get("id"), str) and ID.fullmatch(id):
+                found.add(id)
+            parts += part.values()
+        elif isinstance(part, list | tuple):
+            parts += part
+    return found

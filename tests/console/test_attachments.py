@@ -12,11 +12,16 @@ from django.db import transaction
 from django.test import Client, override_settings
 
 import holdshort as hs
-from holdshort.approvals import run_operations
+from holdshort.approvals import memory_operations, run_operations
 from holdshort.approvals.access import tokens
 from holdshort.approvals.audit import job, retention
-from holdshort.runs.errors import Invalid, TooLarge
+from holdshort.approvals.gates import attachment_queries, decisions, outside
+from holdshort.approvals.gates.models import Via
+from holdshort.runs.enums import Verdict
+from holdshort.runs.errors import Invalid, NotFound, TooLarge
 from holdshort.runs.models import JournalEntry, StoredFile
+from holdshort.runs.operations.corrections import Corrections
+from holdshort.runs.operations.rewind import Rewind
 
 pytestmark = [pytest.mark.once, pytest.mark.usefixtures("own_seal_key")]
 
@@ -124,6 +129,75 @@ def test_only_the_team_and_those_asked_at_its_gate_read_it(holdshort):
     assert download(holdshort, "bot", id, role="agent").status_code == 404
 
 
+@hs.workflow
+def choose():
+    return hs.ask("Which paper?", answer=hs.Attachment)
+
+
+@pytest.mark.parametrize("hidden", ["of another team", "sensitive"])
+def test_nobody_has_a_run_open_a_file_that_they_may_not_read(holdshort, hidden):
+    holdshort.add_user("hal", groups=["hr"])
+    holdshort.add_user("owner", role="agent")
+    holdshort.start_with(*((intake, {"sensitive": True}) if hidden == "sensitive" else (books, {})), by="owner")
+    hal, paper = holdshort.user("hal"), StoredFile.objects.get().reference()
+    run, question = holdshort.start(intake), holdshort.start(choose)
+    own = asdict(run.gate.arguments["paper"])
+    assert holdshort.start_with(refile, {"paper": own}, by="hal").gate.title == "File note.txt"
+
+    def edit(gate, **sent):
+        decisions.decide(hal, gate.id, decisions.Choice(verdict=Verdict.EDIT, reason="this one", **sent))
+
+    def correct(**corrections):
+        asked = Rewind(from_step=1, reason="this one", corrections=Corrections(**corrections))
+        run_operations.rewind(hal, run.id, asked, via=Via.API)
+
+    for give in (
+        lambda: run_operations.start(hal, "refile", {"paper": paper}),
+        lambda: run_operations.start(hal, "intake", {}, memory={"papers": [paper]}),
+        lambda: run_operations.send_event(hal, run.id, "paper", paper),
+        lambda: edit(run.gate, arguments={"paper": paper}),
+        lambda: edit(question.gate, value=[paper]),
+        lambda: correct(output=[paper]),
+        lambda: correct(memory={"paper": paper}),
+        lambda: memory_operations.write(hal, memory_operations.Write(scope="s", key="k", value=paper, reason="mine")),
+        lambda: outside.ask(hal, outside.Request(action="file", arguments={"paper": paper})),
+        lambda: outside.ask(hal, outside.Request(action="file", context=paper)),
+    ):
+        with pytest.raises(Invalid, match="may hold only attachments that you can read"):
+            give()
+    question.gate.edit(value=own, by="hal")
+    assert question.output == run.gate.arguments["paper"]
+
+
+@pytest.mark.both
+def test_naming_a_file_s_id_at_a_gate_of_its_team_does_not_open_it(holdshort):
+    holdshort.add_user("owner", role="agent")
+    holdshort.add_user("bot", role="agent")
+    id = holdshort.start_with(books, {}, by="owner").gate.arguments["paper"].id
+    outside.ask(holdshort.user("bot"), outside.Request(action="note", arguments={"text": id}, team="finance"))
+    with pytest.raises(NotFound):
+        attachment_queries.open_file(holdshort.user("bot"), id)
+
+
+def test_a_group_that_is_asked_reads_a_file_in_the_memory_behind_the_gate(holdshort):
+    @hs.step
+    def remember():
+        hs.memory.put("paper", hs.attach("books.txt", "in the red"))
+
+    @hs.step
+    def recall() -> int:
+        return hs.memory.get("paper").size
+
+    @hs.action
+    def pay(amount: int):
+        pass
+
+    holdshort.add_policy(effect="hold", groups=["directors"])
+    holdshort.add_user("owner", role="agent")
+    holdshort.start_with(hs.workflow(lambda: remember() or pay(recall()), name="w", team="finance"), {}, by="owner")
+    assert download(holdshort, "dora", StoredFile.objects.get().id, groups=["directors"]).getvalue() == b"in the red"
+
+
 def test_a_sensitive_run_s_attachment_is_masked_until_it_is_revealed(holdshort, console_user):
     run, ada = holdshort.start(intake, "chart.txt", "asthma", True), console_user()
     id = StoredFile.objects.get().id
@@ -163,6 +237,23 @@ def test_each_type_is_previewed_and_none_is_served_so_that_it_runs(
         "default-src 'none';",
         "nosniff",
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "shown"),
+    [
+        ("a.csv", b"Statement, March\n\npayee;sum\nAnn;1,50\nBob;2,75\n", "<td>Bob</td><td>2,75</td>"),
+        ("a.csv", b"Ann;1,50\nBob;2,75\n", "<td>Bob</td><td>2,75</td>"),
+        ("a.csv", b"payee,tags\nAnn,a;b;c\nBob,d;e;f\n", "<td>Bob</td><td>d;e;f</td>"),
+        ("a.csv", "payee\tsum\r\nZoë\t2,75\r\n".encode("utf-16"), "<td>Zoë</td><td>2,75</td>"),
+        ("a.YML", b"limit: 480", "limit: 480"),
+    ],
+    ids=["title", "no header", "semicolons in cells", "utf-16 with tabs", "yaml"],
+)
+def test_files_are_previewed_as_people_save_them(holdshort, console_user, name, data, shown):
+    save = hs.step(lambda: hs.attach(name, data), name="save")
+    paper = holdshort.start(hs.workflow(lambda: save(), name="saved")).output
+    assert shown in console_user().get(f"/attachments/{paper.id}/preview/").text
 
 
 @pytest.mark.both
