@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from holdshort.runs.apps import runs_app
-from holdshort.runs.operations import catalogue
-from holdshort.runs.sdk.definitions import register
+from holdshort.runs.operations import catalogue, rates
+from holdshort.runs.sdk.definitions import Attemptable, register
 from holdshort.runs.workers.poller import QueuePoller
 from holdshort.runs.workers.worker import Worker
 from holdshort.runtime import isolated_run, shutdown, telemetry
@@ -31,6 +31,7 @@ class WorkerService:
         """With `only_tree`, the worker takes only that run and its children."""
         self._send_spans = telemetry.start()
         catalogue.publish(register.all())
+        rates.adopt([each.rate for each in register.all() if isinstance(each, Attemptable) and each.rate])
         isolate = [sys.executable, "-m", "holdshort.runtime.isolated_run", *apps]
         if config.in_project:
             isolate = [*shutdown.command(), isolated_run.COMMAND, *apps]

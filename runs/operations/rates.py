@@ -67,6 +67,21 @@ def waits_of(run: str) -> dict[str, RateWait]:
     return {wait.call: wait for wait in RateWait.objects.filter(run=run).order_by("until")}
 
 
+def adopt(defined: Collection[Rate]) -> None:
+    """Gives the rates of a worker's code to the calls that wait under a rate which that code no longer has.
+
+    Otherwise they would keep their late times after a rate is raised, and new calls would queue behind them. Of a
+    key's rates they get the highest, since a call that `sweep` wakes too early only asks again.
+    """
+    for key, text in list(RateWait.objects.values_list("key", "text").distinct()):
+        current = [rate for rate in defined if rate.key == key]
+        if current and all(rate.text != text for rate in current):
+            highest = min(current, key=lambda rate: rate.period / rate.calls)
+            with backend.atomic():
+                _lock(key)
+                RateWait.objects.filter(key=key, text=text).update(**highest._asdict())
+
+
 def sweep() -> bool:
     """Deletes what no longer counts, and wakes calls that have moved up. Returns whether it woke any."""
     if statements.any_due(RateSlot, "expires_at"):

@@ -42,6 +42,21 @@ def test_one_limit_holds_for_plain_and_async_runs_on_several_workers(deployment)
     assert min(ninth - first for first, ninth in zip(times, times[8:], strict=False)) > 0.6
 
 
+def test_calls_that_wait_follow_a_rate_that_a_deploy_raises_and_hold_no_new_call_up(deployment):
+    (flows := deployment.directory / "flows.py").write_text(FLOWS.replace("8/s", "1/day"))
+    deployment.apps = ["flows.py"]
+    api = deployment.start().api()
+    for workflow in ("several", "one"):
+        run = api.start(workflow, who=workflow)
+        until(lambda run=run: api.run(run)["status"] == "waiting")
+    deployment.kill_all()
+    flows.write_text(FLOWS.replace("8/s", "3/s"))
+    deployment.start()
+    api.start("one", who="new")
+    until(lambda: len(api.items("/runs", status="completed")) == 3)
+    assert len((deployment.directory / "calls.txt").read_text().splitlines()) == 6
+
+
 @pytest.mark.once
 def test_a_schedule_starts_one_run_for_each_time_across_the_death_of_every_process(deployment):
     deployment.apps = ["tests.support.shop"]
