@@ -1,6 +1,7 @@
 """Reads cron lines and time zones, works out a schedule's times, and says them in words."""
 
 import difflib
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import cache
@@ -30,6 +31,7 @@ _RANGES = {
     "month": "1 to 12, or JAN to DEC",
     "day-of-week": "0 to 7, or SUN to SAT",
 }
+_SPANS = dict(zip(_RANGES, (60, 24, 31, 12, 7), strict=True))
 OVERLAPS = {
     Overlap.SKIP: "a time is skipped",
     Overlap.QUEUE: "the next waits for it",
@@ -51,7 +53,13 @@ def parse_cron(typed: str, now: datetime) -> str:
         part = str(error).removeprefix("Bad ")
         if part == "day-of-month" and _reads_in_any_month(fields, now):
             raise Invalid(f"{shown!r} would never fire: its months have no such day.", field="cron") from None
-        raise Invalid(f"the {part} of {shown!r} cannot be read. It takes {_RANGES[part]}.", field="cron") from None
+        hint = " A range must ascend: otherwise give a list, with commas." * ("-" in fields[list(_RANGES).index(part)])
+        cause = f"the {part} of {shown!r} cannot be read. It takes {_RANGES[part]}.{hint}"
+        raise Invalid(cause, field="cron") from None
+    for (part, span), field in zip(_SPANS.items(), fields, strict=True):
+        if (step := max(map(int, re.findall(r"/(\d+)", field)), default=0)) > span:  # */90 would fire every hour
+            cause = f"the {part} of {shown!r} has a step of {step}, but starts again after {span}. Use every instead."
+            raise Invalid(cause, field="cron")
     if first is None:
         raise Invalid(f"{shown!r} would never fire: no date fits all its fields.", field="cron")
     return line
@@ -93,10 +101,19 @@ def sentence(schedule: Schedule) -> str:
     if schedule.every:
         when = f"every {exactly(schedule.every)}"
     else:
-        words = CronSim(schedule.cron, schedule.counted_from).explain()
+        words = _explain(schedule.cron, schedule.counted_from)
         when = f"{words[0].lower()}{words[1:]} ({schedule.timezone})"
     late = f" Times that were missed are made up for {exactly(schedule.catch_up)}." if schedule.catch_up else ""
     return f"Starts {schedule.workflow} {when}. While a run is unfinished, {OVERLAPS[Overlap(schedule.overlap)]}.{late}"
+
+
+def _explain(line: str, now: datetime) -> str:
+    """Returns the line in words. If either day field is enough and one has all days, cronsim names only the other."""
+    cron, (minute, hour, _, month, _) = CronSim(line, now), line.split()
+    weekdays = {day % 7 for day in cron.weekdays if isinstance(day, int)}
+    if not cron.day_and and (cron.days >= set(range(1, 32)) or len(weekdays) == 7):
+        cron = CronSim(f"{minute} {hour} * {month} *", now)
+    return cron.explain()
 
 
 def _reads_in_any_month(fields: list[str], now: datetime) -> bool:

@@ -83,6 +83,7 @@ def test_a_live_backup_is_restored_with_its_runs_paused_and_then_moved_to_postgr
     api = deployment.start().api("ada", "admin")
     gate = api.gate(api.start("refund_order", "r", order_id="A7"))
     order = api.gate(api.start("pay_invoice", "i", number="1"))["arguments"]["order"]
+    assert api.post("/schedules", json={"name": "s", "workflow": "await_go", "every": "1 day"}).is_success
     deployment.cli("backup", "copy.sqlite3")
     api.decide(gate, "approve")
     api.wait("r")
@@ -102,7 +103,7 @@ def test_a_live_backup_is_restored_with_its_runs_paused_and_then_moved_to_postgr
         )
         cluster.port, cluster.url = deployment.port, deployment.url
         cluster.start()
-        assert api.run("r")["status"] == "paused"
+        assert (api.run("r")["status"], api.get("/schedules/s").json()["paused"]) == ("paused", True)
         api.decide(gate, "skip", reason="paid after the backup")
         api.post("/runs/r/resume", json={"reason": "checked"})
         assert api.wait("r")["output"] == "skipped: paid after the backup"

@@ -89,6 +89,14 @@ def test_a_schedule_is_said_in_words_fires_and_each_change_is_audited(ada, holds
     assert said == [["ada", verb] for verb in ("deleted", "changed", "resumed", "ran", "paused", "added")]
 
 
+@pytest.mark.parametrize("days", ["1-31 * MON", "1/1 * MON", "1 * 0-7", "1 * SUN-SAT", "15 * 1-7"])
+def test_a_line_of_which_either_day_field_has_every_day_is_said_to_fire_every_day(ada, days):
+    set_clock("2031-01-07T00:00Z")
+    made = add(ada, cron=f"0 9 {days}")
+    assert made["next_times"] == [f"2031-01-0{day}T09:00:00Z" for day in (7, 8, 9)]
+    assert made["sentence"].startswith("Starts report at 09:00 every day (UTC).")
+
+
 @pytest.mark.parametrize(
     ("night", "parts", "hours", "local"),
     [
@@ -251,6 +259,9 @@ def test_bad_input_is_refused_with_its_cause(ada):
         ({"cron": "0 0 9 * * *"}, "For seconds, use every"),
         ({"cron": "0 25 * * *"}, "the hour of '0 25 * * *' cannot be read. It takes 0 to 23"),
         ({"cron": "0 0 32 * *"}, "the day-of-month of"),
+        ({"cron": "*/90 * * * *"}, "the minute of '*/90 * * * *' has a step of 90, but starts again after 60"),
+        ({"cron": "0 0 1,2/45 * *"}, "has a step of 45, but starts again after 31"),
+        ({"cron": "0 9 * * SAT-SUN"}, "A range must ascend"),
         ({"cron": "0 0 30 2 *"}, "would never fire"),
         ({"cron": "0 0 */31 * MON#2"}, "would never fire"),
         ({"cron": "0 0 * * \0"}, "the day-of-week of"),
