@@ -41,6 +41,8 @@ def replay(file: BinaryIO, apps: tuple[str, ...]) -> None:
     """
     apps = options.apps_or_projects(apps, "where the workflow is")
     history = _read(file)
+    if history.started.outside:
+        raise Invalid(f"Run {history.run} is the request of an agent that runs elsewhere, and has no code to replay.")
     from holdshort.runtime import loader, setup
     from holdshort.runtime.config import Config
 

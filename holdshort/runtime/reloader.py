@@ -95,7 +95,8 @@ class Reloader:
                     runs_app().hooks.changed(text)
                 else:
                     self._show(worker, error := text)
-        if (status := worker.process.wait()) and not error:
+        status = worker.process.wait()
+        if not error:
             self._show(worker, f"Its process has ended with the status {status}. The server's log may say why.")
 
     def _show(self, worker: _Subprocess, error: str) -> None:

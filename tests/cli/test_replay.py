@@ -10,6 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 import holdshort as hs
+from holdshort.approvals.gates import outside
 from holdshort.cli import connection, main
 from holdshort.cli import replay as command
 from holdshort.runs.db import backend
@@ -126,6 +127,13 @@ def test_async_parent_and_child_runs_replay_to_their_own_output_with_no_query(ho
 def test_a_masked_run_is_not_exported(holdshort, export):
     refused = export(holdshort.start(order, "medicine").id)
     assert (refused.exit_code, refused.stdout, "holdshort runs reveal" in refused.stderr) == (1, "", True)
+
+
+def test_the_run_of_an_outside_agent_is_said_to_have_no_code(holdshort, export, tmp_path):
+    gate, _ = outside.ask(holdshort.user("ada"), outside.Request(action="deploy"))
+    export(gate.run_id)
+    refused = CliRunner().invoke(main, ["replay", str(tmp_path / "run.json"), "--app", "flows.py"])
+    assert (refused.exit_code, "an agent that runs elsewhere" in refused.stderr) == (1, True)
 
 
 def test_a_file_is_read_as_a_shell_saved_it_and_one_with_a_gap_is_refused(holdshort, export, tmp_path):

@@ -41,6 +41,7 @@ def test_a_parked_run_goes_on_with_the_saved_code_and_errors_are_shown(deploymen
     save("WORD = ", "words.py, line 1: SyntaxError")
     api.decide(gate, "approve")
     save("import os; os._exit(7)", "ended with the status 7")
+    save("import os; os._exit(0)", "ended with the status 0")
     assert api.run(run)["status"] == "queued"
     (app / "words.py").write_text(f"import time; open({str(app / 'hung')!r}, 'w'); time.sleep(600)")
     until((app / "hung").exists)
