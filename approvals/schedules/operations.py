@@ -11,6 +11,7 @@ from holdshort.approvals import lookups, versions
 from holdshort.approvals.access import permissions
 from holdshort.approvals.access.models import User
 from holdshort.approvals.access.permissions import Permission
+from holdshort.approvals.gates import attachment_queries
 from holdshort.approvals.schedules import firing, queries, times
 from holdshort.approvals.schedules.models import Overlap, Schedule
 from holdshort.runs.db import backend
@@ -166,6 +167,7 @@ def _fill(user: User, schedule: Schedule, written: Mapping[str, Json]) -> None:
     permissions.require_may_start(user, schedule.team)
     _fill_times(schedule, written)
     if "input" in written:
+        attachment_queries.require_may_give(user, written["input"], "input", replaces=schedule.input)
         schedule.input = plain(start.first_entry(schedule.workflow, written["input"] or {}, {}).input)
     else:
         firing.first_entry(schedule)

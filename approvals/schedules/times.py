@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from itertools import count, islice
 from zoneinfo import ZoneInfo, available_timezones
@@ -104,6 +104,7 @@ def sentence(schedule: Schedule) -> str:
         words = _explain(schedule.cron, schedule.counted_from)
         when = f"{words[0].lower()}{words[1:]} ({schedule.timezone})"
     late = f" Times that were missed are made up for {exactly(schedule.catch_up)}." if schedule.catch_up else ""
+    late = " A time that was missed gets no run." if schedule.catch_up == timedelta() else late
     return f"Starts {schedule.workflow} {when}. While a run is unfinished, {OVERLAPS[Overlap(schedule.overlap)]}.{late}"
 
 

@@ -151,7 +151,8 @@ def _checked_name(name: object) -> str:
 def _media_type(name: str, given: object, *, is_text: bool) -> str:
     if given is None:
         suffix = Path(name).suffix.lower()
-        guessed = _BY_SUFFIX.get(suffix) or mimetypes.guess_type(f"file{suffix}", strict=False)[0]
+        found, compressed = mimetypes.guess_type(f"file{suffix}", strict=False)
+        guessed = _BY_SUFFIX.get(suffix) or (found if not compressed else None)
         return guessed or ("text/plain" if is_text else "application/octet-stream")
     if isinstance(given, str) and _MEDIA_TYPE.fullmatch(bare := given.partition(";")[0].strip().lower()):
         return bare

@@ -17,6 +17,7 @@ from holdshort.approvals.access import tokens
 from holdshort.approvals.audit import job, retention
 from holdshort.approvals.gates import attachment_queries, decisions, outside
 from holdshort.approvals.gates.models import Via
+from holdshort.approvals.schedules import operations as schedules
 from holdshort.runs.enums import Verdict
 from holdshort.runs.errors import Invalid, NotFound, TooLarge
 from holdshort.runs.models import JournalEntry, StoredFile
@@ -154,6 +155,7 @@ def test_nobody_has_a_run_open_a_file_that_they_may_not_read(holdshort, hidden):
     for give in (
         lambda: run_operations.start(hal, "refile", {"paper": paper}),
         lambda: run_operations.start(hal, "intake", {}, memory={"papers": [paper]}),
+        lambda: schedules.add(hal, {"name": "daily", "workflow": "refile", "input": {"paper": paper}, "every": "1d"}),
         lambda: run_operations.send_event(hal, run.id, "paper", paper),
         lambda: edit(run.gate, arguments={"paper": paper}),
         lambda: edit(question.gate, value=[paper]),
@@ -323,6 +325,7 @@ def test_data_comes_in_many_forms_also_outside_a_run(tmp_path):
             attachment,
         )
     assert hs.attach("a", b"", "Text/CSV; charset=utf-8").media_type == "text/csv"
+    assert hs.attach("a.svgz", b"").media_type == "application/octet-stream"
 
 
 @pytest.mark.parametrize(
