@@ -6,10 +6,12 @@ whoever takes over a name or an email address.
 
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from django.conf import settings
 from django.contrib.auth import get_user_model
+from django.core.exceptions import ValidationError
 from django.db.models import Q
 
 from holdshort.approvals.access import accounts, provider
@@ -44,7 +46,16 @@ def refreshed(user: User) -> User:
 def name_of(person: Any) -> str:
     """Returns the name under which journals and policies know the person, even if they have changed their own."""
     user = User.objects.filter(subject=f"{_LINK}{person.pk}").first()
-    return user.name if user else accounts.usable_name(str(person.get_username()))
+    return user.name if user else _free_name(person)
+
+
+def starter(by: object) -> object:
+    """Returns the name of a run's starter, if `by` is a person or their user name, and otherwise `by` itself."""
+    model = get_user_model()
+    if isinstance(by, str) and by.isprintable() and by != SYSTEM:
+        with suppress(ValueError, ValidationError):  # user names may be numbers, for example
+            by = model._default_manager.filter(**{model.USERNAME_FIELD: by}).first() or by
+    return name_of(by) if isinstance(by, model) else by
 
 
 def is_linked(user: User) -> bool:
@@ -113,17 +124,23 @@ def _follow(person: Any, user: User | None) -> User | None:
 
 
 def _link(person: Any, role: Role, groups: Iterable[str], actor: str) -> User:
-    subject, name = f"{_LINK}{person.pk}", accounts.usable_name(str(person.get_username())).lstrip("_")
+    subject = f"{_LINK}{person.pk}"
     with backend.atomic():
         backend.serialize("users")
         if user := User.objects.filter(subject=subject).first():  # another request was first
             return user
-        if name.lower() in ("", SYSTEM) or User.objects.filter(name__iexact=name).exists():
-            name = accounts.usable_name(f"{name[:100] or 'user'}.{person.pk}")  # journals keep the earlier user's name
-        user = accounts.add_user(name, role=role, groups=groups, actor=actor)
+        user = accounts.add_user(_free_name(person), role=role, groups=groups, actor=actor)
         user.subject = subject
         user.save(update_fields=["subject"])
     return user
+
+
+def _free_name(person: Any) -> str:
+    """Returns the name that the person would get with their first role. Journals keep an earlier user's name."""
+    name = accounts.usable_name(str(person.get_username())).lstrip("_")
+    if name.lower() in ("", SYSTEM) or User.objects.filter(name__iexact=name).exists():
+        return accounts.usable_name(f"{name[:100] or 'user'}.{person.pk}")
+    return name
 
 
 def _key(user: User) -> str:

@@ -10,7 +10,6 @@ from typing import Any
 
 from django.apps import AppConfig, apps
 from django.conf import settings
-from django.contrib.auth import get_user_model
 from django.core import checks
 from django.db import connections, router
 from django.db.models.signals import post_migrate
@@ -90,9 +89,7 @@ def _start(asked: Start[...], input: dict[str, Any]) -> str:
     from holdshort.approvals.access import project
     from holdshort.runs.operations.start import start_from_code
 
-    if isinstance(asked.by, get_user_model()):
-        asked = replace(asked, by=project.name_of(asked.by))
-    return start_from_code(asked, input)
+    return start_from_code(replace(asked, by=project.starter(asked.by)), input)
 
 
 def _announce_through_redis() -> None:

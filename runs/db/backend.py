@@ -27,6 +27,7 @@ from psycopg_pool import PoolTimeout
 from holdshort.runs.apps import runs_app
 from holdshort.runs.db import pool
 from holdshort.runs.db.zones import in_utc, sqlite_time
+from holdshort.runs.sdk.outcomes import UsageError
 
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
@@ -285,12 +286,26 @@ def recover() -> None:
 
 @contextmanager
 def project_connections() -> Iterator[None]:
-    """Around code that uses a project's models, closes its old and broken connections, as Django does for a request."""
+    """Around code that uses a project's models, closes its old and broken connections, as Django does for a request.
+
+    A transaction that the code leaves open is rolled back, or it would take in all later writes of this thread.
+    """
     _close_old()
+    before = open_transactions()
     try:
         yield
     finally:
+        left = [each for each in open_transactions() if each not in before]
+        for block in reversed(left):
+            block.__exit__(UsageError, None, None)
         _close_old()
+    if left:
+        raise UsageError("A transaction.atomic() was left open, and is rolled back. Use it in a with statement.")
+
+
+def open_transactions() -> list[transaction.Atomic]:
+    """Returns the `atomic` blocks that this thread is in, outermost first for each database."""
+    return [block for each in connections.all(initialized_only=True) for block in each.atomic_blocks]
 
 
 def check_async_connections() -> None:

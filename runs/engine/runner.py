@@ -1,8 +1,10 @@
 """Calls a run's workflow function, and records how it ends as the run's outcome."""
 
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 
 from holdshort.runs.apps import runs_app
+from holdshort.runs.conf import in_project
+from holdshort.runs.db import backend
 from holdshort.runs.engine import errors
 from holdshort.runs.engine.body import WorkflowContext, completed, failure, find_target, prepare
 from holdshort.runs.engine.claim import Stop
@@ -38,7 +40,9 @@ def play(execution: Execution) -> payloads.Completed | payloads.Failed | None:
     origins.watch(context.place.get)
     try:
         target, (args, kwargs) = body.durably(prepare)
-        outcome = completed(execution, target.name, target(*args, **kwargs))
+        with backend.project_connections() if in_project() else nullcontext():
+            result = target(*args, **kwargs)
+        outcome = completed(execution, target.name, result)
     except Stop:
         pass
     except errors.USERS_ERRORS as error:

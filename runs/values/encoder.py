@@ -247,6 +247,8 @@ def _remedy(value: object) -> str:
         return "Collect it with list()."
     if hasattr(type(value), "get_secret_value"):
         return "The journal keeps everything for good, so read the secret inside the step that needs it."
+    if issubclass(type(value), str) and type(value).__str__ is not str.__str__:  # str() leaves a SafeString as it is
+        return 'Convert it with "".join(text).'
     for base in (dict, list, tuple, set, frozenset, str, bytes, int, float):
         if issubclass(type(value), base):
             return f"Convert it with {base.__name__}()."

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from html import unescape
 
@@ -86,6 +87,38 @@ def test_a_refused_start_leaves_the_transaction_usable(holdshort, order):
                 refund.using(id="r").start(2)
         DeliveryRun.objects.create(driver="Eve")
     assert (DeliveryRun.objects.count(), Run.objects.count()) == (1, 1)
+
+
+def test_no_step_is_recorded_as_done_in_a_transaction_that_outlasts_it(holdshort):
+    @hs.step
+    def hire(leave_open: bool) -> None:
+        if leave_open:
+            transaction.atomic().__enter__()
+        DeliveryRun.objects.create(driver="Eve")
+
+    @hs.workflow
+    def staff(around: bool, leave_open: bool) -> None:
+        with transaction.atomic() if around else nullcontext():
+            hire(leave_open)
+
+    around, left_open = holdshort.start(staff, True, False), holdshort.start(staff, False, True)
+    assert (around.status, len(around.steps), left_open.status) == ("failed", 0, "failed")
+    assert "inside one step" in str(around.error)
+    assert "left open" in str(left_open.error)
+    assert holdshort.start(staff, False, False).status == "completed"
+    assert (DeliveryRun.objects.count(), connections["default"].in_atomic_block) == (1, False)
+
+
+def test_a_starter_is_recorded_under_the_name_that_they_would_approve_with(holdshort):
+    renamed = person("eve@example.com", "Finance")
+    project.user_of(renamed)
+    User.objects.filter(pk=renamed.pk).update(email="eva@example.com")
+    newcomer = person("eve@example.com", "Finance")
+    given = ("eva@example.com", newcomer, "eve@example.com", "billing")
+    recorded = [Run.objects.get(id=refund.using(by=by).start(1).id).started_by for by in given]
+    new_name = project.user_of(newcomer).name
+    assert new_name != "eve@example.com"
+    assert recorded == ["eve@example.com", new_name, new_name, "billing"]
 
 
 def test_someone_whom_the_project_has_just_deactivated_cannot_decide_in_slack(holdshort, order):
