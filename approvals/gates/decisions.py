@@ -55,7 +55,7 @@ class Choice:
 def decide(user: User, gate_id: str, choice: Choice) -> Gate:
     """Records the user's decision, and returns the gate, masked for the user."""
     try:
-        return queries.masked(user, _decide(user, gate_id, choice))
+        return _decide(user, gate_id, choice)
     except (Conflict, Forbidden) as error:
         record_refusal(user, gate_id, choice.verdict, error)
         raise
@@ -85,7 +85,7 @@ def _decide(user: User, gate_id: str, choice: Choice) -> Gate:
     with transition(found.run_id) as tx:
         (gate,) = statements.select(Gate, "id = %s", [found.id])
         decide_locked(tx, user, gate, choice)
-    return gate
+    return queries.masked(user, gate) if tx.life.masked else gate
 
 
 def decide_locked(tx: Transition, user: User, gate: Gate, choice: Choice) -> None:
@@ -114,8 +114,9 @@ def decide_locked(tx: Transition, user: User, gate: Gate, choice: Choice) -> Non
 def _outcome(gate: Gate, verdict: Verdict, approver: Approver) -> GateStatus:
     if kinds.releases(gate, verdict):
         given = [*status.approvers(gate, verdict), approver]
-        status.index(gate, given)
-        if requirements.unmet(gate.demands, given, gate.starter):
+        unmet = requirements.unmet(gate.demands, given, gate.starter)
+        status.index(gate, given if unmet else [])  # a settled gate is in nobody's inbox
+        if unmet:
             return GateStatus.OPEN
     return GateStatus.EDITED if verdict == Verdict.APPROVE and gate.version > 1 else _OUTCOMES[verdict]
 

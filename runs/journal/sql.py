@@ -89,18 +89,21 @@ def _one_statement(columns: tuple[str, ...]) -> str:
 
 @cache
 def _statement_for_all(columns: tuple[str, ...]) -> str:
+    # The first check of the head makes the planner expect one row, and so look each run up by its key. Otherwise a plan
+    # that was made for a small table would scan all runs, and go on doing so as the table grew.
     kept = "".join(f", {column}" for column in columns)
     return f"""
         WITH free AS (
             SELECT new.* FROM json_to_recordset(%s::json) AS new (
                 run text, seq integer, kind text, step integer, actor text, at timestamptz, payload text, hash text,
                 format smallint, changed json
-            ), LATERAL (SELECT FROM {RUNS}_run WHERE id = new.run FOR NO KEY UPDATE SKIP LOCKED) locked
+            ), LATERAL (SELECT head FROM {RUNS}_run WHERE id = new.run FOR NO KEY UPDATE SKIP LOCKED) locked
+            WHERE locked.head = new.seq - 1
         ), moved AS (
             UPDATE {RUNS}_run old SET (head, hash{kept}) = (
                 SELECT free.seq, free.hash{kept} FROM json_populate_record(old, free.changed)
             )
-            FROM free WHERE old.id = ANY(ARRAY(SELECT run FROM free)) AND old.id = free.run AND old.head = free.seq - 1
+            FROM free WHERE old.id = free.run AND old.head = free.seq - 1
             RETURNING free.*
         )
         INSERT INTO {RUNS}_entry ({_COLUMNS}) SELECT {_COLUMNS} FROM moved RETURNING hash

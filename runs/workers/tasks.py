@@ -1,6 +1,7 @@
 """The one Celery task. Its message says only that a run may be ready."""
 
 import time
+import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -39,13 +40,13 @@ class _App(Celery):
 app = _App("holdshort", loader=_Loader, set_as_current=False, fixups=[])
 app.conf.update(
     task_ignore_result=True,
+    result_backend_thread_safe=True,  # or each new thread would search the installed packages for the backend
     # A late acknowledgement would run long tasks twice. The journal, not the broker, makes sure that a run finishes.
     task_acks_late=False,
     worker_prefetch_multiplier=1,
     worker_disable_prefetch=True,
     worker_enable_remote_control=False,
     worker_hijack_root_logger=False,
-    task_publish_retry=False,
     broker_connection_retry_on_startup=True,
     broker_connection_max_retries=None,
     broker_channel_error_retry=True,
@@ -71,7 +72,14 @@ def queue_of(workflow: str) -> str:
 
 
 def send(run_id: str, workflow: str, urgent: bool) -> None:
-    advance.apply_async((run_id,), queue=queue_of(workflow), priority=0 if urgent else 5, retry=False)
+    """Publishes the task's message with only the headers that Celery requires. `apply_async` takes twice as long."""
+    with app.producer_or_acquire() as producer:
+        producer.publish(
+            ([run_id], {}, None),
+            headers={"task": advance.name, "id": str(uuid.uuid4())},
+            routing_key=queue_of(workflow),
+            priority=0 if urgent else 5,
+        )
 
 
 def broker_trouble(url: str) -> str:
