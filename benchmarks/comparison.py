@@ -56,7 +56,7 @@ def show(name: str, columns: dict[str, Column]) -> int:
     print(f"\n{name:60}{'':13}{''.join(f'{system:>11}' for system in columns)}   Holdshort's target")
     for what, figure in rows.items():
         cells = "".join(f"{_cell(column, what):>11}" for column in columns.values())
-        verdicts = list(_verdicts(ours.figures[what], columns.get("DBOS"))) if what in ours.figures else []
+        verdicts = list(_verdicts(ours.figures[what], columns)) if what in ours.figures else []
         missed |= any(met is False for _, met in verdicts)
         said = "; ".join(f"{target}: {_WORDS[met]}" for target, met in verdicts)
         print(f"  {what:58}{figure.unit:13}{cells}   {said}".rstrip())
@@ -77,16 +77,16 @@ def _cell(column: Column, what: str) -> str:
     return f"{value:,.0f}" if isinstance(value, int) or value >= 100 else f"{value:.2f}"
 
 
-def _verdicts(ours: Figure, dbos: Column | None) -> Iterator[tuple[str, bool | None]]:
+def _verdicts(ours: Figure, columns: dict[str, Column]) -> Iterator[tuple[str, bool | None]]:
     if ours.at_most is not None:
         yield f"at most {ours.at_most:g}", not ours.missed
     if isinstance(ours, Rivalled):
-        target = f"at {'least' if ours.more_is_better else 'most'} {ours.of_dbos:g} of DBOS's"
-        if dbos is None or ours.what not in dbos.figures:
+        target = f"at {'least' if ours.more_is_better else 'most'} {ours.times:g} of {ours.peer}'s"
+        if (theirs := columns.get(ours.peer, Column()).figures.get(ours.what)) is None:
             yield target, None
         else:
-            ratio = ours.value / dbos.figures[ours.what].value
-            yield f"{target}, is {ratio:.2f}", ratio >= ours.of_dbos if ours.more_is_better else ratio <= ours.of_dbos
+            ratio = ours.value / theirs.value
+            yield f"{target}, is {ratio:.2f}", ratio >= ours.times if ours.more_is_better else ratio <= ours.times
 
 
 def main(workload: str, *keys: str) -> int:

@@ -27,9 +27,10 @@ RESCUE_SECONDS = 30
 
 @dataclass(frozen=True, kw_only=True)
 class Rivalled(Figure):
-    """A figure whose target is a multiple of DBOS's figure in the same run."""
+    """A figure whose target is a multiple of a peer's figure in the same run."""
 
-    of_dbos: float
+    times: float
+    peer: str = "DBOS"
     more_is_better: bool = False
 
 
@@ -52,8 +53,8 @@ def w1(system: System, steps: int = 2000) -> Rounds:
             async_cost.append((system.marks.wait("last")[0] - system.marks.times("first")[0]) * 1000 / (steps - 1))
             until(lambda: not system.unfinished())
     yield Figure("a bare commit", median(bare), "ms")
-    yield Rivalled(f"a step, in one run of {steps:,}", median(cost), "ms", of_dbos=0.5)
-    yield Figure("a step", median(a / b for a, b in zip(cost, bare, strict=True)), "bare commits", at_most=2.5)
+    yield Rivalled(f"a step, in one run of {steps:,}", median(cost), "ms", times=0.5)
+    yield Figure("a step", median(a / b for a, b in zip(cost, bare, strict=True)), "bare commits", at_most=2)
     if async_cost:
         ratio = median(a / b for a, b in zip(async_cost, cost, strict=True))
         yield Figure("a step of an async workflow", ratio, "sync steps", at_most=1.25)
@@ -74,7 +75,7 @@ def w2(system: System, runs: int = 300, steps: int = 10) -> Rounds:
             worker.thaw()
         rates.append(runs * steps / (max(system.marks.wait("last", runs)) - began))
         until(lambda: not system.unfinished())
-    yield Rivalled(f"{runs} queued runs of {steps} steps", median(rates), "steps/s", of_dbos=2, more_is_better=True)
+    yield Rivalled(f"{runs} queued runs of {steps} steps", median(rates), "steps/s", times=3, more_is_better=True)
 
 
 def w3(system: System) -> Rounds:
@@ -83,8 +84,8 @@ def w3(system: System) -> Rounds:
     for round in range(5):
         yield None
         short += _decisions(system, f"short-{round}", runs=20, steps=1)
-    yield Rivalled("decision to next step, median", median(short), "ms", of_dbos=1)
-    yield Rivalled("decision to next step, 95th percentile", quantiles(short, n=20)[-1], "ms", of_dbos=1)
+    yield Rivalled("decision to next step, median", median(short), "ms", times=1)
+    yield Rivalled("decision to next step, 95th percentile", quantiles(short, n=20)[-1], "ms", times=1)
     yield None
 
     def change_worker() -> None:
@@ -95,7 +96,7 @@ def w3(system: System) -> Rounds:
             worker = system.worker(16)
 
     long = _decisions(system, "long", runs=9 if _is_ours(system) else 3, steps=2000, once_parked=change_worker)
-    yield Figure("the same after 2,000 steps, median", median(long), "ms", at_most=100)
+    yield Rivalled("the same after 2,000 steps, median", median(long), "ms", at_most=100, times=1)
     worker.terminate()
     system.worker(1)
     busy = _decisions(system, "busy", runs=40, steps=1)
@@ -145,7 +146,8 @@ def w5(system: System) -> Rounds:
             raise Cannot(f"Unaided, the other worker had not gone on after {RESCUE_SECONDS} s.") from None
         heir.terminate()
         setting = f"a lease of {lease} s" if lease else "the usual lease"
-        yield Figure(f"kill -9 to the next call, with {setting}", moved - killed, "s", at_most=target)
+        what = f"kill -9 to the next call, with {setting}"
+        yield Rivalled(what, moved - killed, "s", at_most=target, times=1, peer="Temporal")
 
 
 def w6(system: System) -> Rounds:
@@ -159,7 +161,7 @@ def w6(system: System) -> Rounds:
         return (system.stored() - before) / 1e6
 
     growth("w6-first", 2, False)
-    yield Rivalled("500 steps that each return 1 KB", growth("w6-plain", 500, False), "MB", of_dbos=1)
+    yield Rivalled("500 steps that each return 1 KB", growth("w6-plain", 500, False), "MB", times=1)
     short, long = growth("w6-short", 500, True), growth("w6-long", 2000, True)
     yield Figure("the same, each handed all earlier results", short, "MB")
     yield Figure("and 2,000 such steps", long, "MB")
@@ -169,7 +171,7 @@ def w6(system: System) -> Rounds:
 def w7(system: System, runs: int = 1000) -> Rounds:
     """One worker holds that many async runs at once. Each awaits a model three times."""
     seconds, connections, threads, size = yield from _agents(system, "async_agent", runs, threads=16)
-    yield Rivalled(f"{runs:,} async runs, each waiting 6 s", seconds, "s", of_dbos=1)
+    yield Rivalled(f"{runs:,} async runs, each waiting 6 s", seconds, "s", times=1)
     yield Figure("its worker's most connections", connections, "connections", at_most=20)
     yield Figure("its most threads", threads, "threads", at_most=50)
     yield Figure("its most memory", size / 2**20, "MiB", at_most=300)
@@ -178,7 +180,7 @@ def w7(system: System, runs: int = 1000) -> Rounds:
 def w8(system: System, runs: int = 200) -> Rounds:
     """The same with sync runs, and a thread for each."""
     seconds, connections, _, _ = yield from _agents(system, "agent", runs, threads=runs)
-    yield Rivalled(f"{runs:,} sync runs, each waiting 6 s", seconds, "s", of_dbos=1)
+    yield Rivalled(f"{runs:,} sync runs, each waiting 6 s", seconds, "s", times=1)
     yield Figure("the same", seconds / (CALLS * MODEL_SECONDS), "times the waiting", at_most=1.5)
     yield Figure("its worker's most connections", connections, "connections", at_most=20)
 
@@ -209,8 +211,8 @@ def w9(system: System, count: int = 50) -> Rounds:
     short = ((after := system.stored()) - before) / rounds
     for round in range(2):
         ms_a_turn(partial(start, f"w9-long-{round}", count=2 * count))
-    yield Rivalled(f"added to a turn, of {count}", median(added), "ms", of_dbos=1)
-    yield Rivalled(f"stored by {count} turns", short / 1000, "KB", of_dbos=1)
+    yield Rivalled(f"added to a turn, of {count}", median(added), "ms", times=1)
+    yield Rivalled(f"stored by {count} turns", short / 1000, "KB", times=1)
     yield Figure("growth for twice the turns", (system.stored() - after) / 2 / short, "times", at_most=2.2)
 
 
