@@ -124,6 +124,7 @@ class Consumer:
             """Like Celery's pool of threads, except that a thread that is left behind is replaced."""
 
             body_can_be_buffer, signal_safe = True, False
+            task_join_will_block = False  # a step may wait for a user's task, since other workers execute those
 
             @property
             def num_processes(self) -> int:  # Celery takes messages while it has fewer tasks than this

@@ -2,6 +2,7 @@ import asyncio
 import os
 
 from celery import current_app
+from celery.result import EagerResult
 from django.db import connection, transaction
 from shop.models import Order
 from shop.workflows import refund
@@ -21,7 +22,8 @@ def count_plain() -> int:
 
 @hs.step
 def celery_app() -> str:
-    return current_app.main
+    """Waits for a result, which Celery refuses in a worker of its own."""
+    return EagerResult("id", current_app.main, "SUCCESS").get()
 
 
 @hs.workflow
