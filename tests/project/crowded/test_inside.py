@@ -74,6 +74,29 @@ def test_a_run_starts_if_and_only_if_the_transaction_commits(holdshort, order):
     assert holdshort.run(started.id).gate.arguments["order_id"] == order.id
 
 
+@pytest.mark.parametrize("aliases", [list(connections), list(connections)[::-1]])
+def test_with_a_transaction_on_each_database_any_rollback_starts_nothing(holdshort, aliases):
+    outer, inner = aliases[0], aliases[-1]
+    with transaction.atomic(using=outer), transaction.atomic(using=inner):  # as with ATOMIC_REQUESTS
+        for alias in aliases:
+            with transaction.atomic(using=alias):
+                refund.start(1)
+                transaction.set_rollback(True, using=alias)
+        refund.using(id="kept").start(1)
+    with transaction.atomic(using=outer):
+        with transaction.atomic(using=inner):
+            refund.start(1)
+        transaction.set_rollback(True, using=outer)
+    assert list(Run.objects.values_list("id", flat=True)) == ["kept"]
+
+
+@in_a_transaction
+def test_a_run_starts_inside_a_tests_transaction_which_never_commits(holdshort):
+    with transaction.atomic():
+        started = refund.start(1)
+    assert Run.objects.get().id == started.id
+
+
 def test_a_refused_start_leaves_the_transaction_usable(holdshort, order):
     assert refund.using(id="r").start(1) == refund.using(id="r").start(1)
     with transaction.atomic():
@@ -82,9 +105,10 @@ def test_a_refused_start_leaves_the_transaction_usable(holdshort, order):
                 refund.using(**options).start(1)
         with pytest.raises(Invalid, match="order_id"):
             refund.start("one")
-        if shared:
-            with pytest.raises(Conflict, match="other input"):
-                refund.using(id="r").start(2)
+        with pytest.raises(Invalid, match="must be a string, not int"):
+            refund.using(id=order.id).start(1)
+        with pytest.raises(Conflict, match="other input"):
+            refund.using(id="r").start(2)
         DeliveryRun.objects.create(driver="Eve")
     assert (DeliveryRun.objects.count(), Run.objects.count()) == (1, 1)
 
