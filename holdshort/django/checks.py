@@ -90,6 +90,9 @@ def _check_console() -> Iterator[CheckMessage]:
         hint = 'Add path("ops/", include("holdshort.console.urls")), with no namespace of your own.'
         yield Warning("ROOT_URLCONF lacks Holdshort's console, so nobody can decide a gate.", hint, id="holdshort.W002")
         return
+    if (settings.FORCE_SCRIPT_NAME or "").strip("/"):
+        hint = "Remove it, and put the whole prefix in your URLs."
+        yield Warning("FORCE_SCRIPT_NAME is set, which the console does not support.", hint, id="holdshort.W004")
     installed = [each for each in map(import_string, settings.MIDDLEWARE) if isinstance(each, type)]
     for path in _MIDDLEWARE:
         if not any(issubclass(each, import_string(path)) for each in installed):

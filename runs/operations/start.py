@@ -2,9 +2,11 @@
 
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
@@ -53,7 +55,7 @@ def start_from_code(asked: Start[...], input: dict[str, Any]) -> str:
     """Does `workflow.start()`, and returns the run's id.
 
     The run is inserted on the caller's connection. If the caller's transaction is on another database than Holdshort's,
-    that waits for its commit.
+    that waits for its commit, and for the commit of any that the caller has open on Holdshort's.
     """
     started = typed_entry(asked.workflow, input, asked.memory or {})
     _check_id(asked.id)
@@ -65,18 +67,45 @@ def start_from_code(asked: Start[...], input: dict[str, Any]) -> str:
     id = asked.id or secrets.token_hex(8)
 
     def insert() -> None:
-        token = joined.set(True)
-        try:
+        with _on_callers_connection():
             start_as(started, actor=actor, id=id, start_at=asked.start_at)
-        finally:
-            joined.reset(token)
 
     alias = runs_app().project_database
-    if alias == DEFAULT_DB_ALIAS or connections[alias].in_atomic_block:
+    if alias == DEFAULT_DB_ALIAS or not _will_commit(DEFAULT_DB_ALIAS):
         insert()
     else:
-        transaction.on_commit(insert)
+        with _on_callers_connection():
+            _existing(id, started)  # a conflict raised after the commit would come too late to roll back
+        _after_commits({DEFAULT_DB_ALIAS, alias}, insert)
     return id
+
+
+@contextmanager
+def _on_callers_connection() -> Iterator[None]:
+    token = joined.set(True)
+    try:
+        yield
+    finally:
+        joined.reset(token)
+
+
+def _will_commit(alias: str) -> bool:
+    """Returns whether a transaction is open, other than the one around a test, which is always rolled back."""
+    connection = connections[alias]
+    in_test = any(getattr(block, "_from_testcase", False) for block in connection.atomic_blocks)
+    return not (in_test or connection.get_autocommit())
+
+
+def _after_commits(waiting: set[str], then: Callable[[], None]) -> None:
+    """Calls `then` once each of these databases has committed, and never if one rolls back past this point."""
+
+    def committed(alias: str) -> None:
+        waiting.remove(alias)
+        if not waiting:
+            then()
+
+    for alias in list(waiting):
+        transaction.on_commit(partial(committed, alias), using=alias)
 
 
 def typed_entry(workflow: Workflow[..., Any], input: Mapping[str, Any], memory: Mapping[str, Any]) -> payloads.Started:
@@ -113,11 +142,8 @@ def start_as(
     with backend.atomic():
         if id is not None:
             backend.serialize(f"start {id}")
-            if existing := statements.get(Run, id):
-                _require_same(existing, started)
+            if existing := _existing(id, started):
                 return existing, False
-            if statements.get(Pruned, id):
-                raise Conflict(f"Run {id} has finished and was pruned. Choose another id.", state="pruned")
         run = Run(id=run_id, root=run_id, route=started.workflow, started_by=actor)
         run.kind = "outside" if started.outside else run.kind
         create([(run, started)], actor=actor)
@@ -163,7 +189,9 @@ def facts(memory: Mapping[str, Json]) -> list[payloads.Write]:
 
 
 def _check_id(id: str | None) -> None:
-    if id is not None and (not isinstance(id, str) or not _ID.fullmatch(id) or id == SYSTEM):
+    if not isinstance(id, str | None):
+        raise Invalid(f"must be a string, not {type(id).__name__}. Convert it with str().", field="id")
+    if id is not None and (not _ID.fullmatch(id) or id == SYSTEM):
         raise Invalid(
             f"must be a letter or digit, then up to 199 more or _ . : @ = + ~ -, and not {SYSTEM!r}.",
             field="id",
@@ -180,6 +208,15 @@ def _check_time(start_at: datetime) -> None:
 def _if_future(start_at: datetime) -> str | None:
     _check_time(start_at)
     return stamp(start_at.astimezone(UTC)) if start_at > clock.now() else None
+
+
+def _existing(id: str, asked: payloads.Started) -> Run | None:
+    """Returns the run that this start has made already, if any. Raises `Conflict` if another start took the id."""
+    if run := statements.get(Run, id):
+        _require_same(run, asked)
+    elif statements.get(Pruned, id):
+        raise Conflict(f"Run {id} has finished and was pruned. Choose another id.", state="pruned")
+    return run
 
 
 def _require_same(run: Run, asked: payloads.Started) -> None:

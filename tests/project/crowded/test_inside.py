@@ -297,6 +297,7 @@ def test_nothing_of_the_projects_is_changed():
         ("HOLDSHORT", {"ROLES": {"Finance": "boss"}}, "HOLDSHORT['ROLES']"),
         ("HOLDSHORT", [], "must be a dictionary"),
         ("MIDDLEWARE", [], "MIDDLEWARE lacks 'django.contrib.auth.middleware.AuthenticationMiddleware'"),
+        ("FORCE_SCRIPT_NAME", "/shop", "FORCE_SCRIPT_NAME is set"),
         ("ROOT_URLCONF", "django.contrib.auth.urls", 'include("holdshort.console.urls")'),
         ("HOLDSHORT_URL", "https://shop.example.com/other", "the console's path is /ops/"),
     ],
