@@ -17,7 +17,7 @@ from django.db.models import Q
 from holdshort.approvals.access import accounts, provider
 from holdshort.approvals.access.models import Role, User
 from holdshort.runs import conf
-from holdshort.runs.db import backend
+from holdshort.runs.db import backend, project_connections
 from holdshort.runs.enums import SYSTEM
 from holdshort.runs.errors import Conflict, Invalid
 
@@ -99,7 +99,7 @@ class Follower:
         if roles():
             members = everyone.filter(Q(pk__in=list(users)) | Q(groups__name__in=roles()))
             people = members.distinct().prefetch_related("groups")
-        with backend.project_connections():
+        with project_connections.as_in_a_request():
             for person in people:
                 _follow(person, users.pop(str(person.pk), None))
         for deleted in users.values():

@@ -14,7 +14,7 @@ from holdshort.approvals.notifications.senders.slack import Block, paragraph
 from holdshort.approvals.slack import fields, messages
 from holdshort.approvals.slack.messages import label
 from holdshort.runs.conf import in_project
-from holdshort.runs.db import backend
+from holdshort.runs.db import project_connections
 from holdshort.runs.enums import Verdict
 from holdshort.runs.errors import Conflict, Forbidden, Invalid
 from holdshort.runs.values import dumps, loads, printable
@@ -86,7 +86,7 @@ def _checked(payload: Payload, state: State) -> tuple[User, Gate]:
     if not (user := User.objects.filter(slack_id=who).first()):
         raise Forbidden(f"You are not linked to a Holdshort user. Ask an admin to link your Slack id, {who}.")
     if in_project():
-        with backend.project_connections():
+        with project_connections.as_in_a_request():
             user = project.refreshed(user)
     try:
         gate = filters.get(user, state.gate)

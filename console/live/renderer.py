@@ -19,7 +19,7 @@ from holdshort.approvals.access.models import User
 from holdshort.console.http.decorators import SAME_FOR_ROLE, PageResponse, Request, once
 from holdshort.console.http.templates import render_to_string
 from holdshort.runs.conf import in_project
-from holdshort.runs.db import backend, statements
+from holdshort.runs.db import backend, project_connections, statements
 from holdshort.runs.errors import RequestError
 from holdshort.runs.journal.store import last_entry
 from holdshort.runs.workers import heartbeat
@@ -77,7 +77,7 @@ def admitted(readers: Iterable[Reader]) -> dict[Reader, User]:
 @lru_cache(maxsize=4096)
 def _lasts_in_project(reader: Reader, second: int) -> bool:
     """Returns whether the reader is still signed in, and updates their role. It asks the project once a second."""
-    with backend.project_connections():
+    with project_connections.as_in_a_request():
         if not reader.session:  # the project's middleware knows them by other means, such as a proxy's header
             return project.refreshed(User.objects.get(id=reader.user)).is_active
         person = _signed_in(reader.session)

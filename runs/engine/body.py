@@ -9,7 +9,7 @@ from types import CoroutineType
 from typing import Any, NoReturn, TypeVar, cast
 
 from holdshort.runs.conf import in_project
-from holdshort.runs.db import backend
+from holdshort.runs.db import project_connections
 from holdshort.runs.db.clock import clock
 from holdshort.runs.engine import actions, children, compensation, errors, permits, steps, user_code, waits
 from holdshort.runs.engine.claim import Stop
@@ -42,7 +42,8 @@ class WorkflowContext:
         self.stopped = False
         self.fatal: payloads.Error | None = None
         self.refusal: UsageError | None = None
-        self._transactions = len(backend.open_transactions()) if in_project() else None  # a test may be in some
+        # How many transactions the body began in. A test may have some open.
+        self._transactions = len(project_connections.open_transactions()) if in_project() else None
 
     def step(self, step: definitions.Step[..., Any], arguments: Arguments) -> Any:
         return self.durably(steps.run, step, arguments)
@@ -103,7 +104,7 @@ class WorkflowContext:
     def durably(self, call: Callable[..., Any], *arguments: Any) -> Any:
         if self.stopped:
             raise Stop
-        if self._transactions is not None and len(backend.open_transactions()) > self._transactions:
+        if self._transactions is not None and len(project_connections.open_transactions()) > self._transactions:
             # On SQLite, the engine would also wait for ever for that transaction's lock.
             self.refusal = UsageError(
                 "The workflow's body is inside transaction.atomic(), whose rollback would undo steps that are "

@@ -4,7 +4,7 @@ from contextlib import closing, nullcontext, suppress
 
 from holdshort.runs.apps import runs_app
 from holdshort.runs.conf import in_project
-from holdshort.runs.db import backend
+from holdshort.runs.db import project_connections
 from holdshort.runs.engine import errors
 from holdshort.runs.engine.body import WorkflowContext, completed, failure, find_target, prepare
 from holdshort.runs.engine.claim import Stop
@@ -40,7 +40,7 @@ def play(execution: Execution) -> payloads.Completed | payloads.Failed | None:
     origins.watch(context.place.get)
     try:
         target, (args, kwargs) = body.durably(prepare)
-        with backend.project_connections() if in_project() else nullcontext():
+        with project_connections.as_in_a_request() if in_project() else nullcontext():
             result = target(*args, **kwargs)
         outcome = completed(execution, target.name, result)
     except Stop:

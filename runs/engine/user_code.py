@@ -7,14 +7,14 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar, cast
 
 from holdshort.runs.apps import runs_app
 from holdshort.runs.conf import in_project
-from holdshort.runs.db import backend
+from holdshort.runs.db import backend, project_connections
 from holdshort.runs.engine import logs, threads
 from holdshort.runs.engine.errors import USERS_ERRORS
 from holdshort.runs.sdk import context
@@ -139,14 +139,14 @@ def is_async(function: Callable[..., Any]) -> bool:
 
 async def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Calls a user's function, plain or `async def`, from a request's `work`. It never blocks the shared loop."""
-    around: Callable[[], AbstractContextManager[None]] = backend.project_connections if in_project() else nullcontext
+    around = project_connections.as_in_a_request if in_project() else nullcontext
 
     def plain() -> Any:
         with around():
             return function(*args, **kwargs)
 
     if in_project() and is_async(function):
-        backend.check_async_connections()
+        project_connections.check_async()
     with around():
         if _loop is None or asyncio._get_running_loop() is not _loop:
             return resolved(function(*args, **kwargs))
