@@ -25,7 +25,7 @@ def main(folder: Path) -> None:
             expect(page.locator("#connection")).to_have_text("Live")
             page.screenshot(path=folder / f"{name}.png")
 
-        expect(page.get_by_text("firing").first).to_be_visible(timeout=90_000)
+        expect(page.locator("#alert-rows li").first).to_be_visible(timeout=90_000)
         take("overview")
         page.goto("/gates/")
         page.get_by_role("link", name="on order A7").click()
