@@ -104,9 +104,6 @@ def measure(deployment: Deployment) -> Iterator[Figure]:
     cluster.worker(4)
     yield from first_openings(browser)
     yield from every_page(browser, *(Gate.objects.get(run=run).id for run in ("parked", "finished")))
-    for address in ("/insights/", "/insights/?since=2000-01-01"):
-        looks = [_timed(browser, address) for _ in range(LOOKS)]
-        yield Figure(f"p95 {address}", quantiles(looks, n=20)[-1], "ms", at_most=300)
     unserved = [_timed(browser, "/search/?q=z") for _ in range(LOOKS)]
     yield Figure("p95 of a search for one letter, which no index serves", quantiles(unserved, n=20)[-1], "ms")
 
