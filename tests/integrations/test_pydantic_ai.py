@@ -270,6 +270,16 @@ def test_a_sub_agent_works_through_deps_in_a_tool_that_is_not_durable_and_throug
     assert (by_tool.status, by_output.status, len(bank.paid)) == ("completed", "completed", 2)
 
 
+def test_an_agent_with_an_output_function_keeps_its_own_name_in_its_steps(holdshort):
+    def wrap_up() -> str:
+        return "done"
+
+    with script(calls(call("final_result"))) as model:
+        run = start(holdshort, Agent(model_at(model), name="clerk", output_type=wrap_up), ["wrap_up"])
+
+    assert (run.output, [step.name for step in run.steps]) == ("done", ["clerk.model"])
+
+
 def test_a_custom_toolsets_tools_are_actions(holdshort, bank):
     inner = FunctionToolset([bank.pay])
 

@@ -88,11 +88,11 @@ def _made_durable(
 
     `run` has the options of the run that is about to start.
     """
-    for name in _output_functions(run.get("output_type") or agent.output_type):
-        if name not in read_only:
+    for output in _output_functions(run.get("output_type") or agent.output_type):
+        if output not in read_only:
             raise UserError(
-                f"The output function {name!r} gets no gate, and runs again on every replay. If it has a side effect, "
-                "make that a tool, or await an action in it. Then name it in read_only."
+                f"The output function {output!r} gets no gate, and runs again on every replay. If it has a side "
+                "effect, make that a tool, or await an action in it. Then name it in read_only."
             )
     with ExitStack() as stack:
         delegating = set()
