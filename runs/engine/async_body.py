@@ -167,7 +167,8 @@ class AsyncContext(WorkflowContext):
         return self.loop.named_branch(name)
 
     def helper_started(self, thread: Any) -> None:
-        if asyncio._get_running_loop() is self.loop:  # and not the engine, between two runs of the loop
+        # Between two runs of the loop, it is the engine that starts threads. For anyio's, see `anyio_calls`.
+        if asyncio._get_running_loop() is self.loop and not type(thread).__module__.startswith("anyio."):
             self.loop.helpers.append(thread)
 
     def start_timer(self, delay: timedelta) -> asyncio.Future[None]:

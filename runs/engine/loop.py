@@ -85,6 +85,7 @@ class WorkflowLoop(_AbstractLoop):  # type: ignore[misc]
         self.root = Branch()
         self.tasks: dict[asyncio.Task[Any], None] = {}  # those that are not done, oldest first
         self.helpers: list[threading.Thread] = []  # the threads that the body has started
+        self.anyio_calls: set[object] = set()  # its calls of anyio's `to_thread` that are under way
         self._owner, self._serial = owner, 0
         self._names: Counter[str] = Counter()
         self._ready: deque[asyncio.Handle] = deque()
@@ -112,7 +113,7 @@ class WorkflowLoop(_AbstractLoop):  # type: ignore[misc]
         """Runs callbacks until there are none, or `stop()` is true. Returns False if it gave up before then."""
         with running(self):
             for _ in range(rounds):
-                if stop() or not (self._ready or (self.helpers and self._wait_for_helper())):
+                if stop() or not (self._ready or self._wait_for_helper()):
                     return True
                 for _ in range(len(self._ready)):
                     if not (handle := self._ready.popleft()).cancelled():
@@ -123,13 +124,12 @@ class WorkflowLoop(_AbstractLoop):  # type: ignore[misc]
         """Waits for a thread to which a library such as anyio has passed work, so that its timing decides nothing."""
         for _ in range(_MAX_HELPER_SECONDS * 100):
             self.helpers = [thread for thread in self.helpers if thread.is_alive()]
-            busy = any(thread not in getattr(thread, "idle_workers", ()) for thread in self.helpers)
-            if self._ready or not busy:
+            if self._ready or not (self.helpers or self.anyio_calls):
                 break
             self._called_from_thread.wait(0.01)
             self._called_from_thread.clear()
         else:
-            self.helpers = []  # they are not working for the body, but run in the background
+            self.helpers, self.anyio_calls = [], set()  # they are not working for the body, but run in the background
         return bool(self._ready)
 
     # What asyncio calls
@@ -233,7 +233,8 @@ def running(loop: WorkflowLoop | None, *, refusing_io: WorkflowLoop | None = Non
 
 @cache
 def _install_hooks() -> None:
-    """Adds two process-wide hooks, which act only while a `WorkflowLoop` is running on the calling thread."""
+    """Adds three process-wide hooks, which act only while a `WorkflowLoop` is running on the calling thread."""
+    from anyio._backends._asyncio import AsyncIOBackend  # slow to import, and only async workflows need it
 
     def refuse_blocking_io(event: str, _: object) -> None:
         if event in _IO_EVENTS and (loop := getattr(_thread, "refusing_io", None)) and not _in_logging():
@@ -247,7 +248,20 @@ def _install_hooks() -> None:
             ]
         return set(items)
 
+    run_in_thread = AsyncIOBackend.run_sync_in_worker_thread
+
+    async def noting_call(*args: Any, **kwargs: Any) -> Any:
+        # anyio's threads outlive a call and may serve other loops, so a body waits for its calls and not for them.
+        loop = asyncio._get_running_loop()
+        calls = loop.anyio_calls if isinstance(loop, WorkflowLoop) else set()
+        calls.add(call := object())
+        try:
+            return await run_in_thread(*args, **kwargs)
+        finally:
+            calls.discard(call)
+
     sys.addaudithook(refuse_blocking_io)
+    AsyncIOBackend.run_sync_in_worker_thread = staticmethod(noting_call)  # type: ignore[method-assign]
     vars(asyncio.tasks)["set"] = set_of_tasks
 
 

@@ -2,6 +2,7 @@ import asyncio
 import math
 import socket
 import threading
+import time
 
 import anyio
 import pytest
@@ -440,6 +441,21 @@ def test_a_hop_to_a_helper_thread_and_a_step_that_is_a_method_work(holdshort):
     run = holdshort.start(hopping)
     run.gate.edit(value="yes")
     assert run.output == "ABAB"
+
+
+def test_a_body_waits_for_a_thread_of_anyio_that_another_loop_has_started(holdshort):
+    def slowly(text):
+        time.sleep(0.05)
+        return anyio.from_thread.run_sync(str.upper, text)
+
+    @hs.workflow
+    async def hopping():
+        return await anyio.to_thread.run_sync(slowly, "a") + await hs.ask.aio("And?")
+
+    asyncio.run(anyio.to_thread.run_sync(int))
+    run = holdshort.start(hopping)
+    run.gate.edit(value="b")
+    assert run.output == "Ab"
 
 
 async def opens_a_connection():
