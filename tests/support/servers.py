@@ -198,6 +198,7 @@ class Postgres(Server):
             "port": self.port,
             "unix_socket_directories": "",
             "fsync": "on",
+            "authentication_timeout": 15,  # even a crash waits that long for a client whose first packet was dropped
             "wal_keep_size": "128MB",  # for a standby, between its copy and its start
             "synchronous_commit": "on",
             "max_connections": self._max_connections,
