@@ -95,8 +95,8 @@ class RunScript:
             else:
                 assert status == "aborted", f"{self.id} was {status}, and its event was refused"
             self._event_due = False
-        elif self._words and self._random.random() < 0.7:
-            self._send_words()
+        elif self._words and (status == "completed" or self._random.random() < 0.7):
+            self._send_words()  # also once the chain has ended, if the answer to its last word was lost
         elif self._rule_version and self._random.random() < 0.25:
             self._retract()
         elif self._intervention and status != "undoing" and (self._looks_left < 0 or status == "completed"):
