@@ -13,6 +13,7 @@ from holdshort.approvals.access.models import User
 from holdshort.approvals.gates.models import Decision, Gate
 from holdshort.approvals.reports import policy_proposals
 from holdshort.approvals.reports.policy_proposals import ProposedPolicy
+from holdshort.runs.db import backend
 from holdshort.runs.db.clock import clock
 from holdshort.runs.enums import SYSTEM, GateKind, GateStatus, is_person
 from holdshort.runs.errors import Invalid
@@ -109,7 +110,7 @@ def measure(
     groups = settled.annotate(slice=place("settled_at")).values(
         "slice", "settled_by", "status", "kind", "workflow", "action"
     )
-    for row in groups.annotate(count=Count("*"), waited=_waited(), spent=Sum("cost")):
+    for row in backend.few_groups(groups.annotate(count=Count("*"), waited=_waited(), spent=Sum("cost"))):
         if is_person(row["settled_by"]):
             counted = [operators[row["settled_by"]]]
             if row["kind"] == GateKind.ACTION:
@@ -124,7 +125,7 @@ def measure(
 
     started = runs.filter(created_at__range=(since, until)).annotate(slice=place("created_at"))
     totals = {"count": Count("pk", filter=Q(kind__in=("workflow", "outside"))), "spent": Sum("cost")}
-    for name, at, count, cost in started.values_list("route", "slice").annotate(**totals):
+    for name, at, count, cost in backend.few_groups(started.values_list("route", "slice").annotate(**totals)):
         for tally in (tallies[name, ""], slice_at(at)):
             tally.runs, tally.cost = tally.runs + count, add_costs(tally.cost, cost)
 

@@ -222,6 +222,20 @@ def sql_of(rows: QuerySet[Any, Any]) -> tuple[str, Any]:
     return query, values
 
 
+def few_groups(rows: QuerySet[Any, T]) -> list[T]:
+    """Returns the result of a query that sums many rows into few groups, by an expression.
+
+    PostgreSQL expects as many groups as the expression's column has values, and would sort on disk, on one core.
+    """
+    if is_sqlite():
+        return list(rows)
+    with transaction.atomic(runs_app().database), get_connection().cursor() as cursor:
+        cursor.execute("SET LOCAL enable_sort = off; SET LOCAL parallel_tuple_cost = 0")
+        found = list(rows)
+        transaction.set_rollback(True, runs_app().database)  # ends the settings, even in a project's transaction
+    return found
+
+
 def scalar(query: str, values: Sequence[Any] | None = None) -> Any:
     """Returns the first column of a query's first row."""
     with get_connection().cursor() as cursor:
