@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterator
 from statistics import median, quantiles
 
+import psycopg
+
 from benchmarks import crowd
 from benchmarks.figures import Figure, show
 from benchmarks.systems.holdshort_cluster import Cluster
@@ -30,6 +32,9 @@ def measure(deployment: Deployment) -> Iterator[Figure]:
     SearchSegment.objects.create(first=indexer.last_indexed() + 1, last=last_entry())
     deployment.serve(env={"HOLDSHORT_SEAL_SECONDS": 3600})
     until(lambda: Alert.objects.count() >= crowd.FAILED + crowd.PARKED, timeout=300)
+    until(lambda: not Alert.objects.filter(tell_at__isnull=False).exists(), timeout=60)
+    with psycopg.connect(cluster.database_url, autocommit=True) as connection:
+        connection.execute("VACUUM ANALYZE")  # as in `pages`
     for period, query in (("30 days", ""), ("all runs", "?since=2000-01-01")):
         looks = []
         for _ in range(LOOKS):
