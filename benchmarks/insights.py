@@ -1,7 +1,6 @@
 """The Insights page over the database of `pages`: 100,000 runs, of which 87,000 have a decided gate."""
 
 import sys
-import time
 from collections.abc import Iterator
 from statistics import median, quantiles
 
@@ -9,11 +8,10 @@ import psycopg
 
 from benchmarks import crowd
 from benchmarks.figures import Figure, show
+from benchmarks.pages import LOOKS, timed
 from benchmarks.systems.holdshort_cluster import Cluster
 from tests.support.deployment import Deployment
 from tests.support.waits import until
-
-LOOKS = 40
 
 
 def measure(deployment: Deployment) -> Iterator[Figure]:
@@ -36,11 +34,7 @@ def measure(deployment: Deployment) -> Iterator[Figure]:
     with psycopg.connect(cluster.database_url, autocommit=True) as connection:
         connection.execute("VACUUM ANALYZE")  # as in `pages`
     for period, query in (("30 days", ""), ("all runs", "?since=2000-01-01")):
-        looks = []
-        for _ in range(LOOKS):
-            began = time.perf_counter()
-            browser.get(f"/insights/{query}").raise_for_status()
-            looks.append((time.perf_counter() - began) * 1000)
+        looks = [timed(browser, f"/insights/{query}") for _ in range(LOOKS)]
         yield Figure(f"{period}, median", median(looks), "ms")
         yield Figure(f"{period}, 95th percentile", quantiles(looks, n=20)[-1], "ms", at_most=300)
 

@@ -104,7 +104,7 @@ def measure(deployment: Deployment) -> Iterator[Figure]:
     cluster.worker(4)
     yield from first_openings(browser)
     yield from every_page(browser, *(Gate.objects.get(run=run).id for run in ("parked", "finished")))
-    unserved = [_timed(browser, "/search/?q=z") for _ in range(LOOKS)]
+    unserved = [timed(browser, "/search/?q=z") for _ in range(LOOKS)]
     yield Figure("p95 of a search for one letter, which no index serves", quantiles(unserved, n=20)[-1], "ms")
 
 
@@ -114,17 +114,17 @@ def first_openings(browser: httpx.Client) -> Iterator[Figure]:
         ("failed", "any run, which loads the templates"),
         ("finished", "a run of 12 steps"),
     ):
-        yield Figure(f"first opening of {what}", _timed(browser, f"/runs/{run}/"), "ms")
-    yield Figure(f"first opening of a run of {crowd.LONG:,} steps", _timed(browser, "/runs/long/"), "ms", at_most=100)
+        yield Figure(f"first opening of {what}", timed(browser, f"/runs/{run}/"), "ms")
+    yield Figure(f"first opening of a run of {crowd.LONG:,} steps", timed(browser, "/runs/long/"), "ms", at_most=100)
     yield Figure("its size", len(browser.get("/runs/long/").content) / 1000, "KB", at_most=500)
-    yield Figure("first opening of its memory, which folds it whole", _timed(browser, "/runs/long/memory/"), "ms")
+    yield Figure("first opening of its memory, which folds it whole", timed(browser, "/runs/long/memory/"), "ms")
 
 
 def every_page(browser: httpx.Client, gate: str, settled: str) -> Iterator[Figure]:
     asked = {page: (_followed(browser, page), None) for page in addresses(gate, settled)} | FORMS
     highs, firsts = [], []
     for name, (address, fields) in asked.items():
-        looks = [_timed(browser, address, fields) for _ in range(LOOKS)]
+        looks = [timed(browser, address, fields) for _ in range(LOOKS)]
         highs.append(quantiles(looks, n=20)[-1])
         firsts.append(looks[0])
         yield Figure(f"p95 {name.replace(gate, 'OPEN').replace(settled, 'SETTLED')}"[:61], highs[-1], "ms", at_most=100)
@@ -143,7 +143,7 @@ def _followed(browser: httpx.Client, page: str) -> str:
     return first.partition("?")[0] + html.unescape(link[1])
 
 
-def _timed(browser: httpx.Client, address: str, fields: dict[str, str] | None = None) -> float:
+def timed(browser: httpx.Client, address: str, fields: dict[str, str] | None = None) -> float:
     token = {"csrfmiddlewaretoken": browser.cookies["holdshort_csrf"]}
     began = time.perf_counter()
     (browser.get(address) if fields is None else browser.post(address, data=fields | token)).raise_for_status()

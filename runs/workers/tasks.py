@@ -72,7 +72,7 @@ def queue_of(workflow: str) -> str:
 
 
 def send(run_id: str, workflow: str, urgent: bool) -> None:
-    """Publishes the task's message with only the headers that Celery requires. `apply_async` takes twice as long."""
+    """Publishes the task's message with only the headers that Celery requires, which is quicker than `apply_async`."""
     with app.producer_or_acquire() as producer:
         producer.publish(
             ([run_id], {}, None),
