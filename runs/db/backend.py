@@ -176,6 +176,12 @@ def serialize(name: str, *, shared: bool = False) -> None:
         scalar(f"SELECT pg_advisory_xact_lock{'_shared' * shared}(%s)", [zlib.crc32(name.encode())])
 
 
+def process_locks() -> set[int]:
+    """Returns the `pool.process_lock` of each process that has a connection to PostgreSQL."""
+    query = "SELECT objid FROM pg_locks WHERE locktype = 'advisory' AND classid = %s::int AND objsubid = 2"
+    return {key for (key,) in execute(query, [pool.PROCESS_LOCKS]).fetchall()}
+
+
 def row_lock() -> str:
     """Returns the clause that locks the rows that a query finds."""
     return "" if is_sqlite() else " FOR NO KEY UPDATE"

@@ -1,6 +1,9 @@
 """PostgreSQL connections from a pool: their time-out, their session settings, and those that one job keeps."""
 
+import os
+import secrets
 import threading
+from functools import cache
 from typing import Any, ClassVar, Self
 from weakref import WeakSet
 
@@ -13,6 +16,9 @@ from holdshort.runs.conf import tuning
 
 MIN_SIZE = 4
 """A worker's pool opens this many connections. With fewer, as at `max_connections`, none of them is reserved."""
+
+PROCESS_LOCKS = 0x486F6C64
+"""The first of the two keys of each `process_lock`."""
 
 
 class Connection(psycopg.Connection[Any]):
@@ -91,10 +97,26 @@ def configure_session(wrapper: Any) -> None:
         # A pooler makes up the process id that it gives a client.
         if connection.execute("SELECT pg_backend_pid()").fetchone()[0] == connection.info.backend_pid:
             connection.execute(_setting(settings, "SESSION"))
+            if key := process_lock(wrapper):
+                connection.execute("SELECT pg_advisory_lock_shared(%s::int, %s::int)", [PROCESS_LOCKS, key])
         else:
             database["DISABLE_SERVER_SIDE_CURSORS"] = True
             database["BEGIN"] = _setting(settings, "LOCAL")
             connection.prepare_threshold = database["POOLER_PREPARE_THRESHOLD"]
+
+
+def process_lock(wrapper: Any) -> int | None:
+    """Returns the key of the advisory lock that all connections of this process's pool hold, or None if they hold none.
+
+    The lock is free once they have all closed, as they do when the process dies. A pooler's sessions cannot hold it.
+    """
+    return _random_key(os.getpid()) if is_pooled(wrapper) and "BEGIN" not in wrapper.settings_dict else None
+
+
+@cache
+def _random_key(pid: int) -> int:
+    """`pid` is only the cache's key, so that a forked process gets a lock of its own."""
+    return secrets.randbelow(2**31 - 1) + 1
 
 
 def _setting(settings: dict[str, str], scope: str) -> str:

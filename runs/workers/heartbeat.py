@@ -2,6 +2,7 @@
 
 import fcntl
 from collections import Counter
+from collections.abc import Collection
 from datetime import timedelta
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -74,6 +75,14 @@ def known_dead(worker: str) -> bool:
         except OSError:
             pass
     return False
+
+
+def disconnected(workers: Collection[str]) -> set[str]:
+    """Returns those of these workers that are known to have no connection to PostgreSQL, as after a kill."""
+    states = WorkerProcess.objects.filter(id__in=workers).values_list("id", "state") if workers else ()
+    locks = {worker: state["process_lock"] for worker, state in states if state.get("process_lock")}
+    held = backend.process_locks() if locks else ()
+    return {worker for worker, lock in locks.items() if lock not in held}
 
 
 def forget(worker: str) -> None:

@@ -1,4 +1,4 @@
-"""Takes runs back from workers whose lease has ended."""
+"""Takes runs back from workers whose lease has ended, or that are known to be gone."""
 
 import json
 import logging
@@ -45,6 +45,8 @@ class Rescuer:
         dead = {worker for worker in beats if heartbeat.known_dead(worker)}
         # A heartbeat far in the future is one from before the clock was set back.
         live = {worker for worker, beat in beats.items() if abs(now - beat) <= lease}
+        # A worker that is frozen or cut off keeps its connections, and one that only lost them has had two more beats.
+        live -= heartbeat.disconnected([worker for worker in live if now - beats[worker] > lease / 2])
         live |= set(filter(heartbeat.in_this_process, beats))
         lost = [(run, life) for run, worker, life in held if worker in dead or not (patient or worker in live)]
         for run, life in lost:

@@ -16,8 +16,7 @@ from django.db.models import QuerySet
 
 from holdshort.runs.apps import runs_app
 from holdshort.runs.conf import tuning
-from holdshort.runs.db import backend
-from holdshort.runs.db.pool import ReservedConnection
+from holdshort.runs.db import backend, pool
 from holdshort.runs.engine import dequeue, threads
 from holdshort.runs.engine.execution import Execution, LiveCall
 from holdshort.runs.engine.host import Host
@@ -68,7 +67,7 @@ class Worker(Host):
         self._handed_back = HandedBack(self.id)
         self._lease_ends = 0.0  # by the monotonic clock
         self._heartbeat = sweeper.Loop("heartbeat", [self._beat], interval=tuning().lease_seconds / 5)
-        self._heartbeat_connection = ReservedConnection(timeout=max(tuning().lease_seconds / 3, 1))
+        self._heartbeat_connection = pool.ReservedConnection(timeout=max(tuning().lease_seconds / 3, 1))
         # These have their own threads, because they may wait for a lock, and the heartbeat never must.
         self._rescuer = sweeper.Loop("lookout", [self._rescue_dropped], interval=tuning().lease_seconds / 2)
         self._watchdog = watchdog.Watchdog(self.id, self._held, self.has_lease)
@@ -270,7 +269,7 @@ class Worker(Host):
         return False
 
     def _state(self, now: datetime) -> dict[str, Json]:
-        """Returns what the workers page, the metrics and `doctor` are told about this worker."""
+        """Returns what the workers page, the metrics, `doctor` and rescuers are told about this worker."""
         left = threads.left_behind()
         stalled = [held.run for held in self._held.copy().values() if held.stalled_for() > tuning().stall_seconds / 4]
         return {
@@ -282,6 +281,7 @@ class Worker(Host):
             "stalled": stalled[:_REPORTED],
             "blocked_loop": self._loop_monitor.report(),
             "stopping": self.stopping,
+            "process_lock": pool.process_lock(backend.get_connection()),
         }
 
     def _count_stuck_threads(self) -> bool:

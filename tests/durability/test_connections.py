@@ -9,6 +9,7 @@ from tests.durability.system import FLOWS
 from tests.durability.world import VARIABLE
 from tests.support.proxy import Proxy
 from tests.support.servers import PgBouncer
+from tests.support.waits import until
 
 pytestmark = pytest.mark.only("postgres")
 
@@ -73,6 +74,27 @@ def test_a_result_is_recorded_although_its_connection_goes_silent(system, world,
 
     assert system.output(run) == "receipt 1"
     assert (proxy.silence_once, world.count(f"{run}.paid")) == (None, 1)
+
+
+def test_half_a_lease_of_silence_is_enough_only_for_a_worker_whose_connections_have_closed(system, world, admin):
+    def rescued(worker):
+        return system.entries(run_of[worker.pid], "rescued")
+
+    def set_heartbeats_half_a_lease_back():
+        admin.execute("UPDATE runs_worker SET beat_at = clock_timestamp() - interval '4.1 s'")
+
+    lease = {"HOLDSHORT_LEASE_SECONDS": 8}
+    system.serve(**lease)
+    with PgBouncer(system.postgres) as pooler:
+        killed, frozen = system.worker(1, **lease), system.worker(1, **lease)
+        pooled = system.worker(1, HOLDSHORT_DATABASE_URL=pooler.url(system.deployment.database), **lease)
+        runs = [system.start("thinking") for _ in range(3)]
+        run_of = {world.wait(f"{run}.think")[0]["pid"]: run for run in runs}
+
+        frozen.freeze(), pooled.freeze(), killed.kill()
+
+        until(lambda: set_heartbeats_half_a_lease_back() or rescued(killed))
+        assert (rescued(frozen), rescued(pooled)) == ([], [])
 
 
 def test_everything_works_through_pgbouncer_in_transaction_mode(deployment, postgres, tmp_path):
