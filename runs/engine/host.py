@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from datetime import timedelta
 from enum import StrEnum
 from typing import Any
 
@@ -45,6 +46,8 @@ class Host:
         self.stopping = False
         self.histories = HistoryReader(max_bytes=64 * 2**20)
         self.batcher = Batcher()
+        # By a workflow and its labels: when the policies were asked how long it may work, and their answer.
+        self.allowances: dict[tuple[str, ...], tuple[float, timedelta | None]] = {}
         self.step_threads = ThreadPool("step", 16)  # for the plain steps of async workflows
         self.action_threads = ThreadPool("action", 16)  # for their plain actions, which must not wait behind steps
 

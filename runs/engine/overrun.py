@@ -30,8 +30,7 @@ class OverrunCheck:
         self._history, self._watched = history, not started.origin or started.origin["kind"] == "workflow"
         workflow = host.workflows.get(started.workflow)
         self._expected = workflow.expected if workflow else None
-        self._allowance: timedelta | None = None
-        self._asked_at = float("-inf")
+        self._allowances, self._began = host.allowances, time.monotonic()
 
     def before_new_step(self, execution: Execution) -> None:
         while self._watched and (limit := self._exceeded()):
@@ -40,11 +39,18 @@ class OverrunCheck:
 
     def _exceeded(self) -> timedelta | None:
         active = self._history.active_time.since_grant(clock.now())
-        if active > LEAST_ALLOWANCE and time.monotonic() - self._asked_at > ASK_AGAIN_SECONDS:
-            self._allowance = backend.retry_until_available(lambda: runs_app().gatekeeper.allowance(self._proposal()))
-            self._asked_at = time.monotonic()
-        limit = min(filter(None, (self._expected, self._allowance)), default=None)
+        allowance = self._allowance() if active > LEAST_ALLOWANCE else None
+        limit = min(filter(None, (self._expected, allowance)), default=None)
         return limit if limit and active > limit else None
+
+    def _allowance(self) -> timedelta | None:
+        """Returns the time that the policies give the run. A recent answer for another such run will do."""
+        key, now = (self._history.started.workflow, *self._history.life.labels), time.monotonic()
+        asked_at, allowance = self._allowances.get(key, (float("-inf"), None))
+        if asked_at < max(self._began, now - ASK_AGAIN_SECONDS):
+            allowance = backend.retry_until_available(lambda: runs_app().gatekeeper.allowance(self._proposal()))
+            self._allowances[key] = (now, allowance)
+        return allowance
 
     def _proposal(self) -> Proposal:
         history = self._history

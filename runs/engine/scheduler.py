@@ -67,6 +67,11 @@ class Scheduler:
         return self.execution.host.stopping and not self._halted
 
     @property
+    def is_waiting(self) -> bool:
+        """Whether a call or a write waits for something other than its job. Any thread may ask."""
+        return bool(self._blocked or self._threadless or self._deferred or self.history.shared.pending)
+
+    @property
     def startable(self) -> Call | None:
         """The first call that waits for a thread, and could now have one. Any thread may ask."""
         host = self.execution.host

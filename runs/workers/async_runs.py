@@ -8,8 +8,7 @@ from holdshort.runs.db import backend
 from holdshort.runs.db.clock import clock
 from holdshort.runs.engine.scheduler import POLL_SECONDS, Scheduler
 from holdshort.runs.engine.threads import ThreadPool, abandoner
-from holdshort.runs.labels import RUNS
-from holdshort.runs.workers import sweeper
+from holdshort.runs.workers import heartbeat, sweeper
 
 logger = logging.getLogger(__name__)
 
@@ -59,10 +58,12 @@ class AsyncRuns:
         self._worker, self._held = worker, held
 
     def _poll(self) -> bool:
-        """Wakes each run that has a new entry from another writer, such as a decision, or a timer that is due."""
-        if schedulers := [run.scheduler for run in self._held()]:
-            query = f"SELECT id, head FROM {RUNS}_run WHERE worker > '' AND worker = %s"
-            heads, now = dict(backend.execute(query, [self._worker]).fetchall()), clock.now()
+        """Wakes each waiting run that has a new entry from another writer, such as a decision, or a timer that is due.
+
+        A run whose calls are all at work needs only to hear of an abort, which the watchdog tells it.
+        """
+        if schedulers := [each for run in self._held() if (each := run.scheduler).is_waiting or each.must_stop]:
+            heads, now = heartbeat.heads_held_by(self._worker), clock.now()
             for scheduler in schedulers:
                 head, due = heads.get(scheduler.history.run), scheduler.wake_at
                 moved = head > scheduler.history.head if head else scheduler.claim.held

@@ -11,6 +11,7 @@ from django.db.models import Count, Q
 
 from holdshort.runs.conf import tuning
 from holdshort.runs.db import backend, statements
+from holdshort.runs.labels import RUNS
 from holdshort.runs.models import LiveOutput, Run, WorkerProcess
 
 
@@ -45,6 +46,12 @@ def loads(workers: list[WorkerProcess]) -> list[Load]:
     for worker, route, kind, count in rows:
         held[worker, kind == "workflow" and route in async_workflows.get(worker, ())] += count
     return [Load(worker, held[worker.id, False], held[worker.id, True]) for worker in workers]
+
+
+def heads_held_by(worker: str) -> dict[str, int]:
+    """Returns the head of each run that the worker holds, by its id."""
+    query = f"SELECT id, head FROM {RUNS}_run WHERE worker > '' AND worker = %s"
+    return dict(backend.execute(query, [worker]).fetchall())
 
 
 _locked_here: set[str] = set()

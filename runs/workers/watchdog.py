@@ -8,19 +8,18 @@ from collections.abc import Callable
 from datetime import timedelta
 
 from holdshort.runs.conf import tuning
-from holdshort.runs.db import backend, statements
+from holdshort.runs.db import statements
 from holdshort.runs.db.clock import clock
 from holdshort.runs.engine import user_code
 from holdshort.runs.enums import Status
 from holdshort.runs.journal.transitions import transition
-from holdshort.runs.labels import RUNS
 from holdshort.runs.models import Run
 from holdshort.runs.operations import abort
 from holdshort.runs.state import payloads
 from holdshort.runs.state.entries import stamp
 from holdshort.runs.state.lifecycle import Lifecycle
 from holdshort.runs.values import Json
-from holdshort.runs.workers import rescuer
+from holdshort.runs.workers import heartbeat, rescuer
 from holdshort.runs.workers.held_runs import HeldRun
 
 logger = logging.getLogger(__name__)
@@ -44,8 +43,7 @@ class Watchdog:
     def __call__(self) -> bool:
         # The claims are listed before the heads are read, so that a new claim is never mistaken for a lost one.
         if claimed := [(held, held.claim) for held in self._held.copy().values() if held.claim]:
-            query = f"SELECT id, head FROM {RUNS}_run WHERE worker > '' AND worker = %s"
-            heads = dict(backend.execute(query, [self._worker]).fetchall())
+            heads = heartbeat.heads_held_by(self._worker)
             if not self._has_lease():
                 self.after_outage()
             for held, claim in claimed:
@@ -62,6 +60,8 @@ class Watchdog:
     def _watch(self, held: HeldRun, life: Lifecycle) -> None:
         aborted = bool(life.abort) or life.ended == Status.ABORTED
         if aborted or life.claim != held.token:
+            if held.async_run and not held.unwanted_since:
+                held.async_run.scheduler.poll()  # it then drops its plain steps by itself
             held.unwanted_since = held.unwanted_since or time.monotonic()
             # The action of a run that goes on elsewhere is not cancelled, because its late result settles the doubt.
             for_action = tuning().abort_grace_seconds if aborted else tuning().stall_seconds
