@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakSet
@@ -192,6 +193,13 @@ def among(keys: Collection[str | int], type: str = "text") -> tuple[str, Any]:
     if is_sqlite():
         return "IN (SELECT value FROM json_each(%s))", json.dumps(list(keys))
     return f"= ANY(%s::{type}[])", list(keys)
+
+
+def chunks(items: Iterable[T], size: int = 500) -> Iterator[list[T]]:
+    """Yields the items in lists that are short enough for the parameters of one query."""
+    rest = iter(items)
+    while chunk := list(islice(rest, size)):
+        yield chunk
 
 
 def now() -> datetime:

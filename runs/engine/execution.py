@@ -36,7 +36,6 @@ from holdshort.runs.values.rates import Rate
 
 T = TypeVar("T")
 
-_CHUNK = 500
 _SCOPES = shared_memory.ScopeReader()
 _REMEDY = "Restore the code or guard the change with hs.patched(), then retry the run; or retry it from this step."
 
@@ -260,8 +259,8 @@ class Execution:
     def await_children(self, tx: Transition, pending: Sequence[str]) -> None:
         """Makes the run wait until the last of these children has ended."""
         Run.objects.filter(parent=tx.run, awaited=True).update(awaited=False)
-        for first in range(0, len(pending), _CHUNK):
-            Run.objects.filter(id__in=pending[first : first + _CHUNK]).update(awaited=True)
+        for ids in backend.chunks(pending):
+            Run.objects.filter(id__in=ids).update(awaited=True)
         self.park(tx, WaitsOn.CHILDREN)
 
     def hold(self, kind: GateKind, name: str, **content: Any) -> None:

@@ -94,8 +94,7 @@ def propose(execution: Execution, action: Action, arguments: Arguments) -> None:
     output = [edits.corrected_output(execution, action, edit)] if edit and edit.output else []
 
     def work(tx: Transition) -> None:
-        # An effect that the proposal reuses, or that its gate shows, may be another run's, and brings that run's
-        # labels.
+        # An effect that the proposal reuses, or that its gate shows, brings the labels of the run that made it.
         makers: list[Run] = []
         if effects.any_detached(tx.run, action.name):
             makers += Run.objects.filter(id__in=effects.detached(tx.run, action.name).values("run")).only("lifecycle")

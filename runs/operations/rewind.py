@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from holdshort.runs.apps import runs_app
+from holdshort.runs.db import backend
 from holdshort.runs.enums import SYSTEM, GateKind, Mode, Status, Then, Verdict, WaitsOn
 from holdshort.runs.errors import Conflict, Invalid
 from holdshort.runs.journal.transitions import Transition
@@ -29,7 +30,6 @@ from holdshort.runs.operations.plan import (
 from holdshort.runs.state import payloads
 from holdshort.runs.values import Json, titles
 
-_CHUNK = 500
 _PLACES = {
     EffectHandling.KEEP: EffectPlace.DETACHED,
     EffectHandling.UNDO: EffectPlace.UNDOING,
@@ -134,8 +134,8 @@ def _carry_out(tx: Transition, plan: Plan, rewound: payloads.Rewound, actor: str
 def _set_children_aside(tx: Transition, plan: Plan, reason: str, actor: str) -> None:
     for child in plan.children:
         child.set_aside = True
-    for first in range(0, len(plan.children), _CHUNK):
-        children = Run.objects.filter(id__in=[child.id for child in plan.children[first : first + _CHUNK]])
+    for ids in backend.chunks(child.id for child in plan.children):
+        children = Run.objects.filter(id__in=ids)
         children.update(set_aside=True, awaited=False)
         abort.abort_all(tx, children, reason=reason, actor=actor)
 

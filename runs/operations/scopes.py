@@ -19,7 +19,6 @@ from holdshort.runs.models import JournalEntry, MemoryRead, MemoryVersion, Prune
 from holdshort.runs.operations.gatekeeper import Proposal
 from holdshort.runs.queries import exposure
 from holdshort.runs.queries.exposure import Cause, Exposure
-from holdshort.runs.queries.scopes import CHUNK
 from holdshort.runs.state import payloads
 from holdshort.runs.state.entries import chain
 from holdshort.runs.state.shared_memory import RETRACTION
@@ -143,10 +142,9 @@ def retract(versions: Sequence[MemoryVersion], *, reason: str, actor: str) -> No
     for version in sorted(versions, key=lambda version: version.pk):
         found = exposure.spread([version.pk], skip=done)
         done.update(each.pk for each in found.derived)
-        ids = [version.pk, *(each.pk for each in found.derived)]
-        for first in range(0, len(ids), CHUNK):
-            MemoryVersion.objects.filter(id__in=ids[first : first + CHUNK]).update(doubt=version.pk)
-            MemoryRead.objects.filter(version__in=ids[first : first + CHUNK]).update(doubt=version.pk)
+        for ids in backend.chunks(each.pk for each in (version, *found.derived)):
+            MemoryVersion.objects.filter(id__in=ids).update(doubt=version.pk)
+            MemoryRead.objects.filter(version__in=ids).update(doubt=version.pk)
 
 
 def restored_without(version: MemoryVersion) -> MemoryVersion | None:
@@ -157,9 +155,8 @@ def restored_without(version: MemoryVersion) -> MemoryVersion | None:
 
 def steps_from(run: Run, from_step: int, siblings: Sequence[int], children: Sequence[Run] = ()) -> list[Q]:
     """Returns filters that together match the reads or versions of the steps and children that a rewind sets aside."""
-    ids = [child.id for child in children]
     own = Q(run=run.id) & (Q(step__gte=from_step) | Q(step__in=siblings))
-    return [own, *(Q(run__in=ids[first : first + CHUNK]) for first in range(0, len(ids), CHUNK))]
+    return [own, *(Q(run__in=ids) for ids in backend.chunks(child.id for child in children))]
 
 
 def written_by(tx: Transition, steps: Sequence[Q]) -> list[MemoryVersion]:

@@ -122,7 +122,7 @@ def typed_entry(workflow: Workflow[..., Any], input: Mapping[str, Any], memory: 
 
 
 def first_entry(workflow: str, input: Mapping[str, Json], memory: Mapping[str, Json]) -> payloads.Started:
-    """Checks plain input and starting memory, and return the entry that would start a run with them."""
+    """Checks plain input and starting memory, and returns the entry that would start a run with them."""
     published = catalogue.workflow(workflow)
     fitted, team = fit(input, published.schema, field="input"), published.options.get("team", "")
     return payloads.Started(workflow=workflow, input=storable(fitted, "input"), memory=facts(memory), team=team)

@@ -1,4 +1,4 @@
-"""Counts runs, by status and by worker."""
+"""Counts runs by status."""
 
 from django.db.models import Count, QuerySet, Value
 

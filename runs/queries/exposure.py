@@ -5,7 +5,7 @@ and the later runs of its chain. Those runs are one *family*, named by the first
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple, TypeVar
@@ -15,9 +15,7 @@ from django.db.models import Model
 from holdshort.runs.db import backend, statements
 from holdshort.runs.enums import ENDED
 from holdshort.runs.models import Effect, EffectState, MemoryRead, MemoryVersion, Run
-from holdshort.runs.queries.scopes import CHUNK
 
-T = TypeVar("T")
 M = TypeVar("M", bound=Model)
 
 LAST_STEP = 2**31
@@ -61,7 +59,7 @@ class Exposure:
         children = {run for read in reads for run, _ in Position(*read.position).path[1:]}
         working = {
             id
-            for ids in _chunks(children)
+            for ids in backend.chunks(children)
             for id in Run.objects.filter(id__in=ids).exclude(status__in=ENDED).values_list("id", flat=True)
         }
         for read in sorted(reads, key=lambda read: read.position[0]):
@@ -84,7 +82,7 @@ class Exposure:
 
 @dataclass
 class Spread:
-    """All that relies on some versions, at any remove."""
+    """All that relies on some versions, directly or through later writes."""
 
     reads: list[MemoryRead] = field(default_factory=list)
     derived: list[MemoryVersion] = field(default_factory=list)  # written by runs that such a read had reached
@@ -162,7 +160,7 @@ def add_actions(found: Sequence[Reader]) -> None:
     for reader in found:
         by_run[reader.id].append((reader.read.at, reader))
     made = Effect.objects.exclude(state=EffectState.NOT_DONE).only("run", "step", "action", "title", "state", "at")
-    for ids in _chunks(by_run):
+    for ids in backend.chunks(by_run):
         for effect in made.filter(run__in=ids).order_by("at", "step"):
             for since, reader in by_run[effect.run_id]:
                 if effect.at >= since:
@@ -179,8 +177,3 @@ def _among(
     """Returns the matching rows. `{}` in `where` stands for "is one of the keys", of which there may be thousands."""
     among, values = backend.among(keys, type)
     return statements.select(model, where.format(among), [values], only=only) if keys else []
-
-
-def _chunks(items: Iterable[T]) -> Iterator[list[T]]:
-    listed = list(items)
-    return (listed[first : first + CHUNK] for first in range(0, len(listed), CHUNK))

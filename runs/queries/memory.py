@@ -75,7 +75,7 @@ def difference(
 
     def by_name(checkpoint: int | None) -> dict[Hashable, Memory]:
         known = _known(history, checkpoint, kind)
-        # reading `key` would fill them in
+        # Reading the `key` of a step's observation or episode would compute the whole entry.
         return {(m.kind, m.checkpoint) if m.kind in _OF_STEPS else m.key: m for m in known}
 
     def compare() -> list[Difference]:

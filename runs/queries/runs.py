@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.db.models.lookups import IsNull
 
-from holdshort.runs.db.backend import ByteLength, JsonPart
+from holdshort.runs.db.backend import ByteLength, JsonPart, chunks
 from holdshort.runs.enums import Status
 from holdshort.runs.labels import RUNS
 from holdshort.runs.models import JournalEntry, Run
@@ -25,7 +25,6 @@ _PAYLOADS = (
     f"AND (kind = 'started' OR kind = 'failed' AND {RUNS}_run.error <> ''))"
 )
 SEARCHED = Source(Run, run="id", texts=(*_COLUMNS, _PAYLOADS))
-_CHUNK = 200
 
 
 @dataclass
@@ -96,6 +95,6 @@ def sizes_of_ends(runs: Sequence[Run]) -> list[int]:
 
 
 def _end_entries(runs: Sequence[Run]) -> Iterator[QuerySet[JournalEntry]]:
-    for first in range(0, len(runs), _CHUNK):
-        places = (Q(run=run.id, seq__in=(1, run.life.end_seq or 1)) for run in runs[first : first + _CHUNK])
+    for chunk in chunks(runs, 200):
+        places = (Q(run=run.id, seq__in=(1, run.life.end_seq or 1)) for run in chunk)
         yield JournalEntry.objects.filter(Q(*places, _connector=Q.OR))

@@ -62,8 +62,7 @@ class _Index:
 
     def by_words(self, query: str, limit: int, counts: Callable[[int], bool]) -> list[int]:
         missing = sorted(self.current - self.worded) if self.worded_at != self.head else []
-        for first in range(0, len(missing), scopes.CHUNK):
-            ids = missing[first : first + scopes.CHUNK]
+        for ids in backend.chunks(missing):
             self.words.add([(each.id, each.key, each.value) for each in scopes.by_id(ids)])
             self.worded.update(ids)
         self.worded_at = self.head

@@ -19,7 +19,6 @@ _VERSIONS = (
     f"SELECT v.id, v.key, v.version, (SELECT payload FROM {RUNS}_entry e WHERE e.run = s.journal AND e.seq = v.seq) "
     f"FROM {RUNS}_memoryversion v JOIN {RUNS}_scope s ON s.name = v.scope_id WHERE "
 )
-CHUNK = 500
 
 
 def among(*visible: Q) -> QuerySet[Scope]:
@@ -52,8 +51,8 @@ def current(scope: str, key: str) -> Version | None:
 def by_id(ids: Sequence[int]) -> list[Version]:
     """Returns these versions in this order, without any whose scope was pruned."""
     found: dict[int, Version] = {}
-    for first in range(0, len(ids), CHUNK):
-        among, values = backend.among(ids[first : first + CHUNK], "bigint")
+    for chunk in backend.chunks(ids):
+        among, values = backend.among(chunk, "bigint")
         found |= {each.id: each for each in _versions(f"v.id {among}", [values])}
     return [found[id] for id in ids if id in found]
 

@@ -43,9 +43,8 @@ class VectorIndex:
     def search(self, query: Query, current: set[int], head: int, limit: int) -> dict[int, float]:
         """Returns the scores of the nearest current versions, by id. `head` is the scope's."""
         if head != self._head:
-            missing = sorted(current.difference(self._ids))
-            for first in range(0, len(missing), BATCH):
-                self._add(query, missing[first : first + BATCH])
+            for missing in backend.chunks(sorted(current.difference(self._ids)), BATCH):
+                self._add(query, missing)
             self._head = head
         if not self._ids:
             return {}

@@ -152,7 +152,7 @@ def action(fn: Any = None, /, **given: Unpack[ActionOptions]) -> Any:
             idempotent=idempotent,
             parameters=tuple(by_name),
             reconcile=_callback(shown, given.get("reconcile"), "reconcile"),
-            relies_on=options.perishable(given.get("relies_on") or ()),
+            relies_on=options.relied_on(given.get("relies_on") or ()),
         )
     )
 

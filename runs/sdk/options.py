@@ -99,7 +99,8 @@ def title(template: str, fn: Callable[..., Any]) -> str:
     return template
 
 
-def perishable(steps: Steps) -> tuple[str, ...]:
+def relied_on(steps: Steps) -> tuple[str, ...]:
+    """Returns the names of the steps in an action's `relies_on`."""
     listed = [steps] if isinstance(steps, Step | str) or not isinstance(steps, Iterable) else list(steps)
     for step in listed:
         if not isinstance(step, str) and getattr(step, "fresh_for", None) is None:

@@ -446,9 +446,8 @@ class History:
         self._stop()
         self.rewinds.append(entry)
         self.output = self.error = None
-        self.active_time = (
-            self.active_time if self.active_time.overrun else ActiveTime()
-        )  # a retry must not bypass an overrun's gate
+        if not self.active_time.overrun:  # a retry must not bypass an overrun's gate
+            self.active_time = ActiveTime()
         self._set_aside(entry, body)
         self.patches = {(name, place) for name, place in self.patches if place < number}
         self.patch_ids = {name for name, _ in self.patches}

@@ -24,7 +24,7 @@ class QueuePoller:
         self._taken: dict[int, tuple[str, Work]] = {}
         self._first_since: dict[str, float] = {}  # the runs at the head of the queue, and since when
         self._threads, self._keys = worker.run_threads, itertools.count()
-        self.loop = sweeper.Loop("picker", [self._poll])
+        self.loop = sweeper.Loop("queue-poller", [self._poll])
 
     def _poll(self) -> bool:
         worker, left_behind = self._worker, self._threads.left_behind

@@ -69,7 +69,7 @@ class Worker(Host):
         self._heartbeat = sweeper.Loop("heartbeat", [self._beat], interval=tuning().lease_seconds / 5)
         self._heartbeat_connection = pool.ReservedConnection(timeout=max(tuning().lease_seconds / 3, 1))
         # These have their own threads, because they may wait for a lock, and the heartbeat never must.
-        self._rescuer = sweeper.Loop("lookout", [self._rescue_dropped], interval=tuning().lease_seconds / 2)
+        self._rescuer = sweeper.Loop("own-rescuer", [self._rescue_dropped], interval=tuning().lease_seconds / 2)
         self._watchdog = watchdog.Watchdog(self.id, self._held, self.has_lease)
         self._loop_monitor = watchdog.LoopMonitor(found=self._heartbeat.nudge)
         publisher = live_output.Publisher(self.id, lambda: {held.run for held in self._held.copy().values()})
