@@ -29,6 +29,8 @@ def put(key: str, value: Any, sensitive: options.Labels = None) -> None:
 
 
 def get(key: str, default: Any = None) -> Any:
+    """Returns the value of a fact, or of any other entry of the run's memory."""
+    options.text(key, "key")
     if engine := context.engine():
         found = engine.builtin(StepKind.MEMORY, "memory.get", lambda: _found(key), {"key": key})
     else:
@@ -38,8 +40,7 @@ def get(key: str, default: Any = None) -> Any:
 
 def search(query: str, limit: int = 5, *, kind: str | None = None) -> list[MemoryEntry]:
     """Returns the entries that match best: facts, instructions, observations, episodes and decisions, or one kind."""
-    options.count(limit, "limit", least=0)
-    wanted = None if kind is None else MemoryKind(kind)
+    wanted = options.memory_search(query, limit, kind)
     if engine := context.engine():
         shown = {"query": query}
         return list(engine.builtin(StepKind.MEMORY, "memory.search", lambda: search(query, limit, kind=kind), shown))

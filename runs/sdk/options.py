@@ -1,4 +1,4 @@
-"""Checks the decorators' options when a function is defined."""
+"""Checks the decorators' options, and the arguments of the calls that workflows and steps make."""
 
 import inspect
 import re
@@ -8,6 +8,7 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 
+from holdshort.runs.enums import MemoryKind
 from holdshort.runs.errors import Invalid
 from holdshort.runs.sdk.definitions import Step
 from holdshort.runs.sdk.outcomes import Duration
@@ -35,6 +36,20 @@ def name(text: object, option: str) -> str:
     if not isinstance(text, str) or not _NAME.fullmatch(text):
         raise Invalid(f"must be up to 100 letters, digits, spaces and _ . : -, not {text!r}.", field=option)
     return text
+
+
+def text(value: object, option: str) -> None:
+    if not isinstance(value, str):
+        raise Invalid(f"must be text, not {type(value).__name__}.", field=option)
+
+
+def memory_search(query: object, limit: object, kind: str | None) -> MemoryKind | None:
+    """Checks the arguments of a search of memory, and returns the kind that it asks for."""
+    text(query, "query")
+    count(limit, "limit", least=0)
+    if kind is not None and kind not in list(MemoryKind):
+        raise Invalid(f"must be one of {', '.join(MemoryKind)}, not {kind!r}.", field="kind")
+    return None if kind is None else MemoryKind(kind)
 
 
 def count(number: object, option: str, *, least: int) -> int:

@@ -47,10 +47,7 @@ class SharedMemory:
 
     def search(self, query: str, limit: int = 5, *, kind: str | None = None) -> list[MemoryEntry]:
         """Returns the entries that match best, and records each as read. A scope has only facts."""
-        options.count(limit, "limit", least=0)
-        if not isinstance(query, str):
-            raise Invalid(f"must be text, not {type(query).__name__}.", field="query")
-        if kind is not None and MemoryKind(kind) != MemoryKind.FACT:
+        if options.memory_search(query, limit, kind) not in (None, MemoryKind.FACT):
             return []
         if engine := context.engine():
             shown = {"scope": self.scope, "query": query}

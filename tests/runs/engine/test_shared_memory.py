@@ -119,6 +119,16 @@ def test_a_bad_scope_is_refused(scope):
         hs.memory.shared(scope)
 
 
+@pytest.mark.parametrize("memory", [hs.memory, hs.memory.shared("rules")], ids=["own", "shared"])
+def test_a_bad_key_query_or_kind_is_named(memory):
+    with pytest.raises(Invalid, match=r"^key: "):
+        memory.get(42)
+    with pytest.raises(Invalid, match=r"^query: must be text, not NoneType"):
+        memory.search(None)
+    with pytest.raises(Invalid, match=r"^kind: must be one of fact, .*, not 'facts'"):
+        memory.search("refunds", kind="facts")
+
+
 # Lost updates
 
 
