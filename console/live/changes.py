@@ -48,7 +48,8 @@ async def listen(receive: Callable[[dict[str, Any]], None]) -> None:
                     while True:
                         receive(await layer.receive(channel))
             finally:
-                await asyncio.wait_for(layer.group_discard(GROUP, channel), 1)
+                async with asyncio.timeout(1):
+                    await layer.group_discard(GROUP, channel)
         except Exception as error:
             logger.debug("Subscribing to changes again after %r.", error)
         await asyncio.sleep(1)

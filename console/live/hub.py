@@ -150,11 +150,14 @@ class Hub:
         layer = changes.channel_layer()
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._viewers_changed.wait(), REFRESH_SECONDS if self._viewers() else None)
+                # Not `wait_for`, which on Python 3.11 loses a cancellation that comes as the wait ends.
+                async with asyncio.timeout(REFRESH_SECONDS if self._viewers() else None):
+                    await self._viewers_changed.wait()
             self._viewers_changed.clear()
             message = {"type": _VIEWERS, "server": self._id, "looking": self._viewers()}
             with suppress(Exception):  # losing this message only hides who else is looking
-                await asyncio.wait_for(layer.group_send(changes.GROUP, message), 2)
+                async with asyncio.timeout(2):
+                    await layer.group_send(changes.GROUP, message)
 
     def _viewers(self) -> list[list[str]]:
         inbox = reverse("holdshort:inbox")  # each gate's page is below it
