@@ -113,7 +113,8 @@ class Hub:
         for (url, zone), tabs in pages.items():
             for tab, page in await rendered(tabs, url, zone):
                 if tab.url == url:
-                    tab.name, tab.watches = users[tab.reader].name, page.watches
+                    # A page that the user may not see has no regions.
+                    tab.name, tab.watches = users[tab.reader].name if page.regions else "", page.watches
                     tab.offer(page.regions, state="live")
         if due_layout := [tab for tab, (_, stale) in due.items() if (stale or layouts) and not tab.ended]:
             for tab, layout in await rendered(due_layout, LAYOUT, "UTC"):
@@ -160,6 +161,7 @@ class Hub:
                     await layer.group_send(changes.GROUP, message)
 
     def _viewers(self) -> list[list[str]]:
+        """Returns the path and the user's name for each of this server's tabs that shows a gate."""
         inbox = reverse("holdshort:inbox")  # each gate's page is below it
         at_gates = (tab for tab in self.tabs if tab.name and tab.path.startswith(inbox) and tab.path != inbox)
         return sorted([tab.path, tab.name] for tab in at_gates)

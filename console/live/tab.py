@@ -14,7 +14,7 @@ from holdshort.console.live.renderer import Reader
 class Tab:
     reader: Reader
     url: str = ""
-    name: str = ""
+    name: str = ""  # its user's, once the page at `url` has been rendered for them
     stale: bool = False
     period: float = 0  # the period of its last refresh
     watches: Collection[str] | None = None
@@ -30,7 +30,7 @@ class Tab:
 
     def open(self, url: str) -> None:
         self.url, self.stale, self.watches, self.period = url, True, None, period(url)
-        self._sent, self._waiting = {}, {}
+        self.name, self._sent, self._waiting = "", {}, {}
 
     def offer(self, regions: dict[str, str], **news: Any) -> None:
         """Queues the regions and news that differ from those last sent. A slow tab gets only the latest of each."""
