@@ -15,11 +15,19 @@ def checked(ids: Iterable[str]) -> list[str]:
 
 
 def for_each(ids: Iterable[str], operation: Callable[[str], object]) -> dict[str, RequestError | None]:
-    """Calls the operation for each id separately, and returns each id's error, or None where it succeeded."""
-    outcomes: dict[str, RequestError | None] = dict.fromkeys(checked(ids))
-    for id in outcomes:
+    """Calls the operation for each id separately, and returns each id's error, or None where it succeeded.
+
+    `Invalid`, such as a missing reason, refuses the whole request, but only while no operation has succeeded.
+    """
+    outcomes: dict[str, RequestError | None] = {}
+    for id in checked(ids):
         try:
             operation(id)
+            outcomes[id] = None
+        except Invalid as error:
+            if None not in outcomes.values():
+                raise
+            outcomes[id] = error
         except (Conflict, Forbidden, NotFound) as error:
             outcomes[id] = error
     return outcomes
