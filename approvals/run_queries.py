@@ -143,6 +143,13 @@ def startable(user: User) -> list[CatalogueEntry]:
     )
 
 
+def workflow_to_start(user: User, name: str) -> CatalogueEntry:
+    """Returns the workflow of this name. Raises `Forbidden` if it is of a team that the user is not in."""
+    found = catalogue.workflow(name)
+    permissions.require_may_start(user, found.options.get("team", ""))
+    return found
+
+
 def unserved(user: User, served: set[str], limit: int) -> list[str]:
     """Returns workflows that have queued runs, and are not among those that live workers serve."""
     return heartbeat.unserved(served, permissions.of_teams(user), limit=limit)

@@ -48,7 +48,7 @@ def new(request: Request) -> PageResponse:
     if request.live:
         return PageResponse("base.html", watches=())
     workflows, name = run_queries.startable(request.user), request.GET.get("workflow")
-    chosen = catalogue.workflow(name) if name else next(iter(workflows), None)
+    chosen = run_queries.workflow_to_start(request.user, name) if name else next(iter(workflows), None)
     context = {
         "workflows": workflows,
         "chosen": chosen,
@@ -82,7 +82,7 @@ def start(request: Request) -> HttpResponse:
 def _read(request: Request) -> tuple[str, dict[str, Json], dict[str, Json]]:
     """Return the form's workflow, the arguments that are not left to their defaults, and the starting memory."""
     data = StartForm.read(request)
-    workflow = catalogue.workflow(data["workflow"])
+    workflow = run_queries.workflow_to_start(request.user, data["workflow"])
     given = form_changes.arguments(_editor(workflow), request)
     memory = read_json(data["memory"] or "{}", field="memory")
     if not isinstance(memory, dict):
