@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, TypeVar
 
+from django.db.models import Q
+
 from holdshort.runs.enums import SYSTEM
 from holdshort.runs.errors import Conflict, NotFound
 from holdshort.runs.models import JournalEntry
@@ -77,21 +79,21 @@ class Change:
             yield from _differences(payload["before"], payload["policy" if self.setting == POLICY else "rule"], "")
 
 
-def current(setting: Setting, find: Callable[[str], Row], key: str, seen: int | None) -> Row:
+def current(setting: Setting, find: Callable[[str], Row], key: str, seen: int | None, *visible: Q) -> Row:
     """Returns the row that `find` gives for the key, unless the version `seen` is out of date. None checks nothing.
 
-    Call it under the lock that guards the change.
+    Call it under the lock that guards the change. The error quotes only the entries that pass the `visible` filters.
     """
     try:
         row: Any = find(key)
     except NotFound:
         field, value = ("id", int(key)) if key.isascii() and key.isdecimal() and len(key) < 18 else ("name", key)
-        last = None if seen is None else next(_history(setting, field, value), None)
+        last = None if seen is None else next(_history(setting, field, value, *visible), None)
         if last and last.entry.kind == setting.deleted:
             raise _stale([last], None) from None
         raise
     if seen is not None and seen != row.version:
-        history = _history(setting, setting.identity, getattr(row, setting.identity))
+        history = _history(setting, setting.identity, getattr(row, setting.identity), *visible)
         since = list(takewhile(lambda change: change.payload.get("version", 0) > seen, history))
         if not since:
             raise Stale(f"This {setting.noun} is at version {row.version}, not {seen}.", version=row.version)
@@ -120,15 +122,15 @@ def require_unchanged(setting: Setting, names: Iterable[str] | None, seen: int |
             raise _stale(since, of_all())
 
 
-def _history(setting: Setting, field: str, value: Json) -> Iterator[Change]:
-    found = _changes(setting, payload__contains=printable(f'"{field}":{dumps(value)}'))
+def _history(setting: Setting, field: str, value: Json, *visible: Q) -> Iterator[Change]:
+    found = _changes(setting, *visible, payload__contains=printable(f'"{field}":{dumps(value)}'))
     return (change for change in found if change.payload.get(field) == value)
 
 
-def _changes(setting: Setting, **filters: Any) -> Iterator[Change]:
+def _changes(setting: Setting, *visible: Q, **filters: Any) -> Iterator[Change]:
     """Yields the changes to this kind of setting, newest first."""
     kinds = (setting.added, setting.changed, setting.deleted)
-    for entry in JournalEntry.objects.filter(run=SYSTEM, kind__in=kinds, **filters).order_by("-seq")[:1000]:
+    for entry in JournalEntry.objects.filter(*visible, run=SYSTEM, kind__in=kinds, **filters).order_by("-seq")[:1000]:
         yield Change(setting, entry, loads(entry.payload))
 
 

@@ -154,7 +154,7 @@ def _locked(user: User, key: str, version: int | None = None) -> Iterator[Schedu
         backend.serialize("schedules")  # for their names. Sweepers lock only the row
         # It is found first, since the error for a deleted one would name another team's schedule.
         schedule = lookups.by_id_or_name(queries.visible(user).select_for_update(), key, "schedule")
-        yield versions.current(versions.SCHEDULE, lambda _: schedule, key, version)
+        yield versions.current(versions.SCHEDULE, lambda _: schedule, key, version, permissions.entries(user))
 
 
 def _fill(user: User, schedule: Schedule, written: Mapping[str, Json]) -> None:
