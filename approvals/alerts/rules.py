@@ -1,6 +1,6 @@
 """Reads and changes alert rules. Each change is an entry in the system journal."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
@@ -17,6 +17,7 @@ from holdshort.approvals.notifications import channels
 from holdshort.runs.db.clock import clock
 from holdshort.runs.errors import Conflict, Invalid
 from holdshort.runs.journal import store as journal
+from holdshort.runs.operations import catalogue
 from holdshort.runs.values import Json
 from holdshort.runs.values.durations import exactly, parse_duration
 
@@ -39,6 +40,7 @@ class Preview:
     oldest: list[AlertMatch]  # the first few of them
     later: int  # how many meet the condition, but are not yet past the threshold
     lack: str = ""  # a sentence that says which workers are lacking
+    warnings: Sequence[str] = ()
 
 
 def listed(user: User) -> QuerySet[AlertRule]:
@@ -104,13 +106,30 @@ def preview(user: User, written: Mapping[str, Json]) -> Preview:
     sentence = sentences.of_rule(rule)
     if rule.condition == Condition.NO_WORKER:
         lack = conditions.lack_of_workers(rule.workflow)
-        return Preview(sentence, int(bool(lack)), [], 0, lack)
+        return Preview(sentence, int(bool(lack)), [], 0, lack, warnings(rule))
     subjects, cutoff = conditions.matching_subjects(rule).filter(permissions.of_teams(user)), clock.now() - rule.after
     due = subjects.filter(began__lte=cutoff)
     oldest = due.order_by("began").values_list("of_run", "of_workflow", "began")[:PREVIEWED]
-    return Preview(
-        sentence, due.count(), [AlertMatch(*row) for row in oldest], subjects.filter(began__gt=cutoff).count()
-    )
+    later = subjects.filter(began__gt=cutoff).count()
+    return Preview(sentence, due.count(), [AlertMatch(*row) for row in oldest], later, warnings=warnings(rule))
+
+
+def warnings(rule: AlertRule) -> list[str]:
+    """Returns a sentence for each team whose runs the rule covers, and whose alerts none of its channels would get."""
+    if rule.condition == Condition.NO_WORKER:  # these alerts have no team
+        return []
+    teams = {row.options.get("team", "") for row in catalogue.listed("workflow") if rule.workflow in ("", row.name)}
+
+    def unreached(names: list[str]) -> list[str]:
+        return sorted(teams - {""} - channels.teams_of(names)) if names else []
+
+    return [
+        f"Nobody is notified of the alerts of the team {team}: none of these channels is for that team."
+        for team in unreached(rule.notify)
+    ] + [
+        f"Alerts of the team {team} are escalated to nobody: none of the channels to escalate to is for that team."
+        for team in unreached(rule.escalate_to)
+    ]
 
 
 def _save(user: User, rule: AlertRule) -> None:

@@ -118,6 +118,11 @@ def require_known(names: Iterable[str], *, field: str) -> None:
             raise Invalid(f"there is no channel {printable(unknown[0], 100)!r}. {hint}", field=field)
 
 
+def teams_of(names: Iterable[str]) -> set[str]:
+    """Returns the teams of the channels with these names, with "" for a channel that has none."""
+    return set(Channel.objects.filter(name__in=names).values_list("team", flat=True))
+
+
 def _current(user: User, key: str, version: int | None) -> Channel:
     return versions.current(versions.CHANNEL, partial(find, user), key, version)
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from holdshort.approvals.access import permissions
 from holdshort.approvals.access.models import User
 from holdshort.approvals.gates.models import Gate
-from holdshort.approvals.notifications.models import Channel
+from holdshort.approvals.notifications import channels
 from holdshort.approvals.policies import overlap, sentences, store
 from holdshort.approvals.policies.rules import Rule, listed
 from holdshort.runs.enums import OUTSIDE, GateKind
@@ -99,7 +99,7 @@ class Checker:
     def _channels(self, rule: Rule) -> Iterator[str]:
         if not rule.notify:
             return
-        told = set(Channel.objects.filter(name__in=rule.notify).values_list("team", flat=True))
+        told = channels.teams_of(rule.notify)
         teams = {row.name: row.options.get("team") for row in self._published["workflow"]}
         fitting = _fitting(listed(rule.match.workflow) or ["*"], set(teams))
         for team in sorted(set(filter(None, map(teams.get, fitting)))):
@@ -180,7 +180,9 @@ def _may_have(schema: Json, keys: list[str], root: Json, depth: int = 0) -> bool
     if not keys or not isinstance(schema, dict) or depth > 8:
         return True
     if "$ref" in schema:
-        return _may_have(root.get("$defs", {}).get(str(schema["$ref"]).rpartition("/")[2]), keys, root, depth + 1)
+        defs = root.get("$defs")  # in an outside schema of an older draft, this may be anything
+        target = defs.get(str(schema["$ref"]).rpartition("/")[2]) if isinstance(defs, dict) else None
+        return _may_have(target, keys, root, depth + 1)
     if choices := schema.get("anyOf") or schema.get("oneOf"):
         return any(_may_have(choice, keys, root, depth + 1) for choice in choices)
     if "properties" in schema:

@@ -72,6 +72,7 @@ class AlertRulePreview(BaseModel):
     count: int
     oldest: list[AlertMatch]
     later: int
+    warnings: list[str]
 
 
 class AcknowledgementRequest(RequestBody):

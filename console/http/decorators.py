@@ -106,6 +106,11 @@ def done(request: HttpRequest, url: str, message: str = "") -> HttpResponse:
     return HttpResponseClientRedirect(url) if errors.by_htmx(request) else HttpResponseRedirect(url)
 
 
+def warn(request: HttpRequest, message: str, *, limit: int = 900) -> None:
+    """Shows a warning on the next page, cut to `limit` characters."""
+    messages.warning(request, printable(message, limit))
+
+
 def back(request: HttpRequest, otherwise: str = "") -> str:
     """Returns the path of the page that a form was sent from."""
     url = request.headers.get("HX-Current-URL") or request.headers.get("Referer", "")
@@ -136,7 +141,7 @@ def warn_of_failures(
         cause if len(ids) == 1 and ids[0] in cause else f"{cause} ({', '.join(ids)})" for cause, ids in by_cause.items()
     ]
     if causes:
-        messages.warning(request, printable(f"Passed over {len(failures)}. {' '.join(causes)}", 4000))
+        warn(request, f"Passed over {len(failures)}. {' '.join(causes)}", limit=4000)
 
 
 def counted(count: int, noun: str) -> str:

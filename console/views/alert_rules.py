@@ -8,7 +8,7 @@ from holdshort.approvals.alerts import rules, sentences
 from holdshort.approvals.notifications import channels
 from holdshort.console.forms.alert_rules import AlertRuleForm
 from holdshort.console.forms.base import VersionForm
-from holdshort.console.http.decorators import PageResponse, Request, done, form, page
+from holdshort.console.http.decorators import PageResponse, Request, done, form, page, warn
 from holdshort.console.views import confirmation
 from holdshort.runs.operations import catalogue
 
@@ -41,6 +41,8 @@ def save(request: Request) -> HttpResponse:
         rule = rules.change(request.user, data["key"], data["rule"], version=data["version"])
     else:
         rule = rules.add(request.user, data["rule"])
+    if warnings := rules.warnings(rule):
+        warn(request, f"Rule “{rule.name}”: {' '.join(warnings)}")
     return done(request, reverse("holdshort:alerts"), f"The rule “{rule.name}” is saved.")
 
 

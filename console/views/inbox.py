@@ -3,7 +3,6 @@
 from dataclasses import replace
 from functools import partial
 
-from django.contrib import messages
 from django.http import HttpResponse
 from django.urls import reverse
 
@@ -17,7 +16,7 @@ from holdshort.approvals.gates import status as gate_status
 from holdshort.approvals.gates.models import Gate
 from holdshort.approvals.gates.requirements import Audience
 from holdshort.console.forms.gates import AssignmentForm, InboxFilterForm
-from holdshort.console.http.decorators import PageResponse, Request, back, done_in_bulk, form, once, page
+from holdshort.console.http.decorators import PageResponse, Request, back, done_in_bulk, form, once, page, warn
 from holdshort.runs.db.clock import clock
 from holdshort.runs.enums import GateKind
 from holdshort.runs.queries import pagination
@@ -74,7 +73,7 @@ def hand_over(request: Request) -> HttpResponse:
     outcomes = for_each(data["id"], lambda id: handed.append(assignment.assign(request.user, id, to, note=note)))
     if unable := [gate for gate in handed if gate.assignee and not gate.audience.holder]:
         which = "this gate" if len(handed) == 1 else f"{len(unable)} of these gates"
-        messages.warning(request, f"{unable[0].assignee} cannot approve {which}, so the approvers are still asked.")
+        warn(request, f"{unable[0].assignee} cannot approve {which}, so the approvers are still asked.")
     return done_in_bulk(
         request,
         outcomes,

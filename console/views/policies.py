@@ -3,7 +3,6 @@
 from collections import Counter
 from typing import Any
 
-from django.contrib import messages
 from django.http import HttpResponse
 from django.urls import reverse
 
@@ -16,7 +15,7 @@ from holdshort.approvals.policies.models import Policy
 from holdshort.approvals.reports import policy_preview, policy_warnings
 from holdshort.console.forms import policies as policy_form
 from holdshort.console.forms.base import VersionForm
-from holdshort.console.http.decorators import SAME_FOR_ROLE, PageResponse, Request, done, form, page
+from holdshort.console.http.decorators import SAME_FOR_ROLE, PageResponse, Request, done, form, page, warn
 from holdshort.console.views import confirmation
 from holdshort.runs.enums import SYSTEM, GateStatus
 from holdshort.runs.errors import Invalid
@@ -122,7 +121,7 @@ def save(request: Request) -> HttpResponse:
     policy = store.change(request.user, key, written, version=version) if key else store.add(request.user, written)
     warnings = policy_warnings.checker().warnings(policy.rule)
     if unconfirmed := [warning for warning in warnings if warning != policy_warnings.EVERYTHING]:
-        messages.warning(request, printable(f"Policy “{policy.name}”: {' '.join(unconfirmed)}", 900))
+        warn(request, f"Policy “{policy.name}”: {' '.join(unconfirmed)}")
     message = f"The policy “{policy.name}” is in force, as version {policy.version}."
     return done(request, reverse("holdshort:policies"), message)
 

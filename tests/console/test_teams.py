@@ -23,7 +23,7 @@ from holdshort.approvals.schedules import operations as schedules
 from holdshort.console.apps import console_app
 from holdshort.console.live import renderer
 from holdshort.runs.db.clock import clock
-from holdshort.runs.errors import Forbidden, Invalid, NotFound
+from holdshort.runs.errors import Conflict, Forbidden, Invalid, NotFound
 from holdshort.runs.models import JournalEntry, Run, StoredFile
 from tests.console.client import ConsoleClient
 from tests.console.test_every_route import API, PAGES
@@ -334,3 +334,51 @@ def test_the_workers_page_warns_of_a_team_with_no_members(holdshort, console_use
     assert warning in root.read("/workers/")
     holdshort.add_user("fay", groups=["finance"])
     assert warning not in root.read("/workers/")
+
+
+def test_a_hand_over_that_fails_for_one_gate_says_what_it_did_to_the_others(holdshort, console_user):
+    fay = console_user("fay", groups=["finance"])
+    holdshort.add_user("hal")
+    requests = (outside.Request(action="pay", team=team) for team in (None, "finance", None))
+    ids = [outside.ask(holdshort.user("fay"), request)[0].id for request in requests]
+
+    answer = fay.post("/selected/gates/assignee/", {"id": ids, "to": "hal"})
+
+    assert [Gate.objects.get(id=id).assignee for id in ids] == ["hal", "", "hal"]
+    assert "Passed over 1. to: hal is not in the team finance" in fay.read(answer.url)
+
+
+def test_the_form_that_starts_a_team_s_workflow_is_only_for_that_team(holdshort, console_user):
+    holdshort.deploy(payroll)
+    for user, status in ((console_user("fay", groups=["finance"]), 200), (console_user("hal"), 403)):
+        assert user.get("/start/?workflow=payroll").status_code == status
+        assert user.post("/start/preview/", {"workflow": "payroll", "input.payee": "x"}).status_code == status
+
+
+def test_a_stale_change_to_a_schedule_does_not_quote_what_it_was_under_another_team(holdshort):
+    holdshort.deploy(audit_books), holdshort.deploy(picnic)
+    fay, hal = holdshort.add_user("fay", groups=["finance"]), holdshort.add_user("hal")
+    schedules.add(fay, {"name": f"{MARK} nightly", "workflow": "audit_books", "every": "1 day"})
+    schedules.change(fay, f"{MARK} nightly", {"name": "outing", "workflow": "picnic"})
+    with pytest.raises(Conflict, match=f"name from {MARK} nightly to outing"):
+        schedules.delete(fay, "outing", version=1)
+    with pytest.raises(Conflict, match=r"^This schedule is at version 2, not 1\.$"):
+        schedules.delete(hal, "outing", version=1)
+
+
+def test_an_alert_rule_warns_when_none_of_its_channels_is_the_team_s(holdshort, console_user):
+    holdshort.deploy(payroll), holdshort.deploy(picnic)
+    ada, root = console_user(), holdshort.add_user("root", role="admin")
+    channels.add(root, name="all", kind="webhook", target="http://127.0.0.1:9/")
+    channels.add(root, name="money", kind="webhook", target="http://127.0.0.1:9/", team="finance")
+    rule = {"name": "waits", "condition": "paused", "after": "1h", "notify": ["all"]}
+    warning = "Nobody is notified of the alerts of the team finance: none of these channels is for that team."
+
+    assert warning in ada.post("/alerts/rules/preview/", rule).text
+    assert warning in ada.read(ada.post("/alerts/rules/save/", rule).url)
+    for fine in ({"notify": ["all", "money"]}, {"notify": []}, {"workflow": "picnic"}, {"condition": "no_worker"}):
+        assert rules.preview(root, rule | fine).warnings == []
+    escalating = rule | {"notify": ["money"], "escalate": {"after": "1h", "notify": ["all"]}}
+    assert rules.preview(root, escalating).warnings == [
+        "Alerts of the team finance are escalated to nobody: none of the channels to escalate to is for that team."
+    ]

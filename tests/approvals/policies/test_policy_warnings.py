@@ -138,3 +138,13 @@ def test_a_preview_says_how_each_gate_was_decided(holdshort, root):
         ("Refund 6 on A7", "skipped", "fay"),
         ("Refund 5 on A7", "open", ""),
     ]
+
+
+def test_an_outside_schema_whose_defs_are_no_object_does_not_break_the_warnings(holdshort):
+    draft_7 = {"$schema": "http://json-schema.org/draft-07/schema#", "$defs": []}  # which has no such keyword
+    schema = draft_7 | {"properties": {"order": {"$ref": "#/definitions/order"}}, "definitions": {"order": {}}}
+    outside.ask(holdshort.add_user("bot", role="agent"), outside.Request(action="ship", schema=schema))
+    rule = policy_parser.rule(
+        {"name": "large", "effect": "hold", "match": {"action": "ship", "arguments": {"order.total": {"gt": 5}}}}
+    )
+    assert policy_warnings.Checker([rule]).warnings(rule) == []
