@@ -5,6 +5,10 @@ from functools import wraps
 from typing import Any
 
 from django.conf import settings
+from django.contrib import messages
+from django.contrib.messages.storage.cookie import CookieStorage
+from django.contrib.messages.storage.fallback import FallbackStorage
+from django.contrib.messages.storage.session import SessionStorage
 from django.http import HttpRequest, HttpResponseBase
 from django.urls import URLPattern, URLResolver
 from django.views.decorators.csrf import csrf_protect
@@ -13,6 +17,21 @@ from holdshort.console.http.headers import POLICY
 
 HAS_SOCKET = "holdshort.socket"  # in an ASGI scope: this server has the websocket
 PROBE = "holdshort.probe"  # in an ASGI scope: a list, to which a page adds its user and session instead of rendering
+
+
+class _MessageCookie(CookieStorage):
+    cookie_name = "holdshort_messages"
+
+
+class _MessageSession(SessionStorage):
+    session_key = "holdshort_messages"
+
+
+class _Messages(FallbackStorage):
+    """Stores the console's flash messages apart from the project's, so that neither site shows the other's."""
+
+    storage_classes = (_MessageCookie, _MessageSession)
+    level = messages.INFO  # whatever the project's `MESSAGE_LEVEL` is
 
 
 def scope_of(request: HttpRequest) -> dict[str, Any]:
@@ -34,11 +53,14 @@ def _adapted(view: Callable[..., HttpResponseBase]) -> Callable[..., HttpRespons
     @wraps(view)
     def adapted(request: HttpRequest, **parts: Any) -> HttpResponseBase:
         request.get_host()  # refuses a host that is not allowed, even if no middleware does
-        person = request.user
+        # A page works with Holdshort's user and messages. The project's middleware gets its own back afterwards.
+        theirs = {"user": request.user, "_messages": messages.get_messages(request)}
+        ours = vars(request)["_messages"] = _Messages(request)
         try:
             response = protected(request, **parts)
         finally:
-            request.user = person  # a page puts Holdshort's user there, which the project's middleware must not meet
+            vars(request).update(theirs)
+        ours.update(response)
         response.headers.setdefault("Content-Security-Policy", POLICY)
         response.headers.setdefault("X-Content-Type-Options", "nosniff")
         response.headers.setdefault("Cache-Control", "no-store, private")

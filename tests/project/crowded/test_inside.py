@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import secrets
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from html import unescape
@@ -10,6 +11,7 @@ from html import unescape
 import pytest
 from django.apps import apps
 from django.conf import settings
+from django.contrib import messages
 from django.contrib.auth.models import Group
 from django.core import checks
 from django.core.management import CommandError, call_command
@@ -206,6 +208,23 @@ def test_every_section_is_under_the_prefix_with_its_own_templates_and_files(hold
     assert client.get("/ops/static/../settings.py").status_code == 404
     assert client.get("/ops/settings/password/").status_code == 404
     assert "/ops/api/v1/runs" in client.get("/ops/api/v1/openapi.json").json()["paths"]
+
+
+@pytest.mark.parametrize("storage", ["cookie.CookieStorage", "session.SessionStorage"])
+def test_the_project_and_the_console_each_show_only_their_own_messages(holdshort, order, settings, storage):
+    settings.MESSAGE_STORAGE, settings.MESSAGE_LEVEL = f"django.contrib.messages.storage.{storage}", messages.WARNING
+    run, client = holdshort.start(refund, order.id), signed_in(person("root@example.com", "Platform"))
+    client.post("/notices/", {"text": "Your card has expired."})
+    missing = [secrets.token_hex(20) for _ in range(60)]  # too many for a cookie
+
+    client.post("/ops/selected/runs/pause/", {"id": [run.id, *missing], "reason": "to look"})
+    page = client.get("/ops/").text
+    assert ("Paused 1 run." in page, "Passed over 60." in page, "Your card" in page) == (True, True, False)
+    assert "Paused 1 run." not in client.get("/ops/").text
+
+    client.post("/ops/selected/runs/resume/", {"id": run.id, "reason": "looked"})
+    assert client.get("/notices/").text == "Your card has expired."
+    assert "Resumed 1 run." in client.get("/ops/").text
 
 
 def test_only_people_with_a_role_get_in(holdshort, order):
