@@ -1,6 +1,6 @@
 """Decides which runs' values are masked for a reader. Only the `queries` modules and the operations use it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from django.db.models import Q, QuerySet
 
@@ -36,24 +36,18 @@ class Masker:
             return masked
         # An outside agent sent its values itself, and must learn how they were edited.
         runs = Run.objects.filter(id__in=masked).exclude(kind="outside", started_by=user.name)
-        if permissions.has_permission(user, permissions.Permission.REVEAL):
-            runs = runs.exclude(root__in=Reveal.objects.filter(user=user, until__gt=clock.now()).values("root"))
-        return set(runs.values_list("id", flat=True))
+        return set(runs.exclude(root__in=self._revealed()).values_list("id", flat=True))
 
     def hidden_scopes(self, journals: Collection[str]) -> set[str]:
         """Returns those of these journals that belong to a scope whose sensitive values are masked."""
         if not (ours := {journal for journal in journals if scope_of(journal)}):
             return set()
-        scopes = Scope.objects.filter(journal__in=ours, masked=True)
-        if (user := self._user) and permissions.has_permission(user, permissions.Permission.REVEAL):
-            scopes = scopes.exclude(journal__in=Reveal.objects.filter(user=user, until__gt=clock.now()).values("root"))
+        scopes = Scope.objects.filter(journal__in=ours, masked=True).exclude(journal__in=self._revealed())
         return set(scopes.values_list("journal", flat=True))
 
     def has_revealed(self, runs: QuerySet[Run]) -> bool:
         """Says whether the user has revealed any of these runs."""
-        if not ((user := self._user) and permissions.has_permission(user, permissions.Permission.REVEAL)):
-            return False
-        return runs.filter(id__in=Reveal.objects.filter(user=user, until__gt=clock.now()).values("root")).exists()
+        return runs.filter(id__in=self._revealed()).exists()
 
     def hides_tree(self, run: Run) -> bool:
         """Says whether this run, or any child run in its tree, is masked. A plan may quote any of them."""
@@ -65,3 +59,9 @@ class Masker:
         hidden = self.hidden(journals) | self.hidden_scopes(journals)
         entries = (Entry._make(getattr(row, name) for name in Entry._fields) for row in rows)
         return [masks.entry(entry) if entry.run in hidden else entry for entry in entries]
+
+    def _revealed(self) -> Iterable[str]:
+        """Returns a subquery for the root runs and the scopes' journals that the user has revealed, and still may."""
+        if (user := self._user) and permissions.has_permission(user, permissions.Permission.REVEAL):
+            return Reveal.objects.filter(user=user, until__gt=clock.now()).values_list("root", flat=True)
+        return ()
