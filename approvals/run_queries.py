@@ -18,8 +18,8 @@ from holdshort.runs.apps import runs_app
 from holdshort.runs.enums import MASK, Status
 from holdshort.runs.journal import reader
 from holdshort.runs.journal.transitions import descendants
-from holdshort.runs.models import CatalogueEntry, Effect, JournalEntry, LiveOutput, Run, WorkerProcess
-from holdshort.runs.operations import budgets, catalogue, continuation
+from holdshort.runs.models import CatalogueEntry, Effect, JournalEntry, LiveOutput, MaintenanceWindow, Run, WorkerProcess
+from holdshort.runs.operations import budgets, catalogue, continuation, maintenance
 from holdshort.runs.queries import counts, pagination, runs
 from holdshort.runs.queries.pagination import Page
 from holdshort.runs.queries.runs import RunIO
@@ -171,6 +171,19 @@ def live_workers(user: User) -> list[WorkerProcess]:
         if blocker and blocker not in seen:
             state["blocked_loop"]["task"] = "a step"
     return workers
+
+
+def silent_workers(user: User, alive: Sequence[WorkerProcess], limit: int) -> list[dict[str, Any]]:
+    """Returns the `id`, `host` and `beat_at` of the workers that are not among `alive`, last heard first."""
+    permissions.require(user, permissions.Permission.READ)
+    silent = WorkerProcess.objects.exclude(id__in=[worker.id for worker in alive]).order_by("-beat_at")
+    return [dict(row) for row in silent.values("id", "host", "beat_at")[:limit]]
+
+
+def maintenance_windows(user: User) -> QuerySet[MaintenanceWindow]:
+    """Returns the windows that are open or still to come. All teams see them."""
+    permissions.require(user, permissions.Permission.READ)
+    return maintenance.windows()
 
 
 def queues(user: User) -> dict[str, Any]:

@@ -6,12 +6,10 @@ from typing import Any, Self
 from ninja import Status
 from pydantic import BaseModel, Field
 
-from holdshort.approvals import run_operations
-from holdshort.approvals.access import permissions
+from holdshort.approvals import run_operations, run_queries
 from holdshort.console.api.router import Id, Limit, Paginated, Request, RequestBody, Router, Version, listed
 from holdshort.runs import models
 from holdshort.runs.db.clock import clock
-from holdshort.runs.operations import maintenance
 from holdshort.runs.queries import pagination
 from holdshort.runs.values.moments import parse_period
 
@@ -50,10 +48,8 @@ class MaintenanceWindow(BaseModel):
 @router.get("/maintenance", response=Paginated[MaintenanceWindow], by_alias=True)
 def list_windows(request: Request, cursor: str | None = None, limit: Limit = 100) -> dict[str, Any]:
     """Lists the windows that are open or still to come."""
-    permissions.require(request.auth, permissions.Permission.READ)
-    return listed(
-        pagination.page(maintenance.windows(), ("starts_at", "id"), cursor=cursor, limit=limit), MaintenanceWindow.of
-    )
+    windows = run_queries.maintenance_windows(request.auth)
+    return listed(pagination.page(windows, ("starts_at", "id"), cursor=cursor, limit=limit), MaintenanceWindow.of)
 
 
 @router.post("/maintenance", response={201: MaintenanceWindow}, by_alias=True)

@@ -6,14 +6,14 @@ from django.http import HttpResponse
 from django.urls import reverse
 
 from holdshort.approvals import run_operations, run_queries
-from holdshort.approvals.access.models import User
+from holdshort.approvals.access import administration
 from holdshort.approvals.access.permissions import Permission
 from holdshort.console.forms.maintenance import WindowForm
 from holdshort.console.http.decorators import SAME_FOR_ROLE, PageResponse, Request, done, form, page
 from holdshort.console.http.params import zone
 from holdshort.runs.db.clock import clock
 from holdshort.runs.models import WorkerProcess
-from holdshort.runs.operations import catalogue, maintenance
+from holdshort.runs.operations import catalogue
 from holdshort.runs.values import Json
 from holdshort.runs.values.moments import parse_period
 from holdshort.runs.workers import heartbeat
@@ -22,12 +22,11 @@ from holdshort.runs.workers import heartbeat
 @page()
 def show(request: Request) -> PageResponse:
     alive = run_queries.live_workers(request.user)
-    silent = WorkerProcess.objects.exclude(id__in=[worker.id for worker in alive]).order_by("-beat_at")[:10]
     queues = run_queries.queues(request.user)
-    groups = {group for user in User.objects.filter(is_active=True) for group in user.groups}
+    groups = administration.groups(request.user)
     context = {
         "alive": [(*load, _steps_in_flight(load.worker)) for load in heartbeat.loads(alive)],
-        "silent": silent,
+        "silent": run_queries.silent_workers(request.user, alive, 10),
         "workflows": [
             {
                 "row": row,
@@ -49,7 +48,7 @@ def _steps_in_flight(worker: WorkerProcess) -> list[tuple[str, Json]]:
 @page()
 def windows(request: Request) -> PageResponse:
     workflows = [("", "All workflows"), *(row.name for row in catalogue.listed("workflow"))]
-    context = {"windows": maintenance.windows()[:200], "now": clock.now(), "workflows": workflows}
+    context = {"windows": run_queries.maintenance_windows(request.user)[:200], "now": clock.now(), "workflows": workflows}
     return PageResponse("maintenance.html", context, cache_key=SAME_FOR_ROLE)
 
 
