@@ -76,7 +76,7 @@ def rotate(*, actor: str) -> str:
 
 def reseal(*, reason: str | None, actor: str) -> None:
     """Restarts the chain from the database's current state. Every later verification reports this."""
-    reason = reasons.checked(reason, needed_to="take the chain of seals up again")
+    reason = reasons.checked(reason, needed_to="restart the chain of seals")
     with backend.atomic():
         backend.serialize("seals")
         if not key_file().exists():

@@ -167,7 +167,7 @@ def _in_run(body: p.Payload, step: int | None, actor: str) -> str:
         case p.ChildEnded():
             return f"saw the child run {body.child} {f'fail with {_error(body.error)}' if body.error else 'complete'}"
         case p.ChildReopened():
-            return f"saw the child run {body.child} taken up again"
+            return f"saw the child run {body.child} reopen"
         case p.UndoRequested():
             return _because(
                 f"asked to undo {len(body.effects)} side effect{'s' * (len(body.effects) != 1)}", body.reason
@@ -255,7 +255,7 @@ def _in_system(kind: str, payload: dict[str, Json]) -> str:
         case "seal_key_rotated":
             return f"replaced the seal key with {payload['key']}"
         case "seals_restarted":
-            return _because("took the chain of seals up again", payload["reason"])
+            return _because("restarted the chain of seals", payload["reason"])
         case "pruned":
             return f"pruned {', '.join(_few([run for run, _, _ in payload['heads']]))}"
         case "token_added":

@@ -118,7 +118,7 @@ class _Check:
         self._key_chain = (self._key_chain if handed_over else set()) | {seal.key}
         self._signers.add(seal.key)
         if seal.restart:
-            self._report.notes.append(f"The chain of seals was taken up again at {seal.at}: {printable(seal.restart)}")
+            self._report.notes.append(f"The chain of seals was restarted at {seal.at}: {printable(seal.restart)}")
         for run, seq, hash in seal.heads:
             self._head(seal, run, seq, hash)
         self._seal = seal

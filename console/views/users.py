@@ -19,7 +19,7 @@ from holdshort.runs.enums import SYSTEM
 from holdshort.runs.queries import pagination
 
 _ROLES = [
-    (Role.VIEWER, "Viewer: reads everything"),
+    (Role.VIEWER, "Viewer: reads, and changes nothing"),
     (Role.OPERATOR, "Operator: also decides, and repairs runs"),
     (Role.ADMIN, "Admin: also manages policies, users and channels"),
     (Role.AGENT, "Agent: starts runs and asks, by the API only"),

@@ -173,7 +173,7 @@ def test_a_runs_page_credits_aborts_and_rollbacks_and_lists_its_childrens_effect
     alone = holdshort.start(shop.refund_order, "A3")
     alone.gate.approve()
     alone.rollback(1, "hard", by="bob")
-    assert "at the word of <b>bob</b>" in ada.read(f"/runs/{alone.id}/")
+    assert "Paused, as <b>bob</b> asked" in ada.read(f"/runs/{alone.id}/")
 
 
 def test_the_memory_page_marks_an_edit_and_the_plan_offers_to_keep_it(holdshort, console_user, world):
