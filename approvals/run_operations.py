@@ -115,7 +115,7 @@ def plan_rewind(user: User, run_id: str, asked: run_rewind.Rewind) -> dict[str, 
 def rewind(user: User, run_id: str, asked: run_rewind.Rewind, *, via: Via) -> Plan:
     """Retries or rolls back the run, and returns the plan, which is not masked. A dry run only makes the plan."""
     permissions.require(user, Permission.INTERVENE)
-    # A page shows the plan. And a plan with corrections would confirm a guess at a value, and leave no record.
+    # Both need a reveal: a page shows the plan's values, and a plan with corrections could confirm a guess unrecorded.
     corrects = any(vars(replace(asked.corrections, origins={})).values())
     run = permissions.run(user, run_id)
     if via == Via.PAGE or (corrects and (asked.dry_run or asked.plan)):
@@ -125,9 +125,8 @@ def rewind(user: User, run_id: str, asked: run_rewind.Rewind, *, via: Via) -> Pl
     with transition(run_id) as tx, tx.read_only() if asked.dry_run else nullcontext():
         plan = run_rewind.rewind_locked(tx, asked, actor=user.name, via=via)
         gate = Gate.objects.get(id=plan.gate) if plan.gate else None
-        if gate and not status.check_eligible(
-            user, gate, Verdict.APPROVE
-        ):  # asking for the rewind counts as approving it
+        # Asking for the rewind counts as approving it.
+        if gate and not status.check_eligible(user, gate, Verdict.APPROVE):
             decisions.decide_locked(
                 tx, user, gate, decisions.Choice(verdict=Verdict.APPROVE, reason=asked.reason, via=via)
             )

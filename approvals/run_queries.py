@@ -18,7 +18,15 @@ from holdshort.runs.apps import runs_app
 from holdshort.runs.enums import MASK, Status
 from holdshort.runs.journal import reader
 from holdshort.runs.journal.transitions import descendants
-from holdshort.runs.models import CatalogueEntry, Effect, JournalEntry, LiveOutput, MaintenanceWindow, Run, WorkerProcess
+from holdshort.runs.models import (
+    CatalogueEntry,
+    Effect,
+    JournalEntry,
+    LiveOutput,
+    MaintenanceWindow,
+    Run,
+    WorkerProcess,
+)
 from holdshort.runs.operations import budgets, catalogue, continuation, maintenance
 from holdshort.runs.queries import counts, pagination, runs
 from holdshort.runs.queries.pagination import Page

@@ -45,7 +45,7 @@ def add_user(name: str, *, role: Role, groups: Iterable[str] = (), password: str
 
 
 def usable_name(name: str) -> str:
-    """Return the name with `_` in place of each run of characters that a user's name cannot have."""
+    """Returns the name with `_` in place of each run of characters that a user's name cannot have."""
     return re.sub(r"^\W+|[^\w.@+'-]+", "_", normalized(name))[:150]
 
 

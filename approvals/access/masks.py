@@ -20,7 +20,7 @@ _KEPT = frozenset(
     undoable until verdict via worker workflow can_keep drop dropped_events keep kept over_defaults seq
     call more siblings continued_as of passed scope shared_reads unverified version waived write retracted affected
     restored team of_team of_budget budgets start_at rate starters
-    """.split()  # noqa: SIM905 - easier to read than seventy quoted words
+    """.split()  # noqa: SIM905 - easier to read than a list of quoted words
 )
 _KEPT_OF_CONTEXT = frozenset(
     """

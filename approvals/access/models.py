@@ -20,7 +20,7 @@ class Role(StrEnum):
 
 class UserManager(BaseUserManager["User"]):
     def create_superuser(self, name: str, password: str | None = None) -> "User":
-        """Add an admin, for Django's `createsuperuser` command."""
+        """Adds an admin, for Django's `createsuperuser` command."""
         from holdshort.approvals.access import accounts  # which imports this module
 
         try:
@@ -44,7 +44,7 @@ class User(AbstractBaseUser):
     version = models.IntegerField(default=1, db_default=1)  # rises with each change
     session_epoch = models.IntegerField(default=0, db_default=0)  # raised to end all of the user's sign-ins
 
-    reads_database = False  # true for the unsaved viewer of a command with no token, whom teams cannot keep out
+    reads_database = False  # true for the unsaved viewer that a command with no token uses. It sees all teams
 
     USERNAME_FIELD = "name"
     objects = UserManager()

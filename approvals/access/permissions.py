@@ -86,7 +86,7 @@ def require_may_start(user: User, team: str) -> None:
 
 
 def require_all_teams_of(user: User, workflow: str, what: str) -> None:
-    """Refuses to change something about a workflow, or with "" about all, that has runs of another team."""
+    """Refuses a change to a rule or window (`what`) whose workflow is another team's. "" means all workflows."""
     if (seen := teams(user)) is not None and _has_other_team(workflow, seen):
         raise Forbidden(f"That {what} covers a workflow of a team that you are not in. Ask that team, or an admin.")
 
@@ -108,7 +108,7 @@ def entries(user: User) -> Q:
 
 
 def misses_any(user: User) -> bool:
-    """Returns whether some team that the user is not in has, or had, or can get, a run."""
+    """Returns whether a team that the user is not in has a workflow, a run or an entry in the system journal."""
     if (seen := teams(user)) is None:
         return False
     return _has_other_team("", seen) or JournalEntry.objects.filter(run=SYSTEM).exclude(entries(user)).exists()

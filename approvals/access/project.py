@@ -84,7 +84,7 @@ def check_change(name: str, **changes: Any) -> None:
 
 
 class Follower:
-    """The sweeper's job that follows people who make no request, since gates count on their roles and groups."""
+    """The sweeper's job that copies roles and groups from the project, also for people who make no request."""
 
     def __init__(self) -> None:
         self._next = 0.0

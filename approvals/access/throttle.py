@@ -12,7 +12,7 @@ MAX_PER_HOUR = 30
 
 
 def record(kind: str, payload: dict[str, Json], *, actor: str, whose: str) -> None:
-    """Appends a system entry, up to `AN_HOUR` an hour for each kind and `whose`. The next entry counts the rest.
+    """Appends a system entry, up to `MAX_PER_HOUR` for each kind and `whose`. The next entry counts the rest.
 
     The sender must not be free to choose `whose`: pass a user's name, or one word for all unknown names.
     """

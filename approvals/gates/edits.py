@@ -28,7 +28,7 @@ class Edit:
 
 
 def apply(gate: Gate, arguments: Mapping[str, Json], value: Sequence[Json], origins: Origins) -> Edit:
-    """Check the changed arguments, or the value, against the gate's schema. The gate itself is not changed.
+    """Checks the changed arguments, or the value, against the gate's schema. The gate itself is not changed.
 
     `origins` has the tree of each argument that a form changed, or that of `value`.
     """
@@ -54,7 +54,7 @@ def apply(gate: Gate, arguments: Mapping[str, Json], value: Sequence[Json], orig
 
 
 def require_exact(value: Json, at: str) -> None:
-    """Refuse a number that a double cannot hold, since an outside agent acts on the arguments that it gets back."""
+    """Refuses a number that a double cannot hold, since an outside agent acts on the arguments that it gets back."""
     if isinstance(value, dict | list):
         for key, part in value.items() if isinstance(value, dict) else enumerate(value):
             require_exact(part, dotted(at, key))

@@ -63,12 +63,12 @@ def verdicts(gate: Gate) -> dict[Verdict, str]:
 
 
 def outcome_words(kind: str, status: str) -> str:
-    """Returns what the decider of a gate of this kind or topic did, such as "answered". Most statuses say that."""
+    """Returns what the decider of a gate of this kind or topic did, such as "answered". By default, the status."""
     return _OUTCOMES.get(kind, {}).get(status, str(status))
 
 
 def outcome_verb(gate: Gate) -> str:
-    """Return the words that stand between the decider's name and the gate's: "answered", or "took the new fact at"."""
+    """Returns the verb of "ada … this gate", such as "answered" or "took the new fact at"."""
     words = outcome_words(gate.topic, gate.status)
     last = gate.decisions.last() if gate.status == GateStatus.EDITED and gate.demands else None
     if last and last.verdict == Verdict.APPROVE:  # the edit was an earlier decision

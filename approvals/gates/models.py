@@ -100,7 +100,7 @@ class Gate(models.Model):
 
     @property
     def topic(self) -> str:
-        """Its kind, or `BUDGET` for an overrun that is of a cost and not of time."""
+        """The gate's kind, or `BUDGET` for an overrun of cost rather than time."""
         return BUDGET if self.kind == GateKind.OVERRUN and "budget" in self.context else self.kind
 
     @property

@@ -157,7 +157,7 @@ def _for_agent(user: User, gate: Gate) -> Gate:
 
 
 def _format_1_schema(request: Request) -> Schema | None:
-    """Return the schema of this request's gate, if a release that rewrote schemas before it stored them opened it.
+    """Returns the schema of this request's gate, if a release that rewrote schemas before it stored them opened it.
 
     The request's fingerprint was made from the rewritten schema, and its agent may ask again after an upgrade.
     """

@@ -33,7 +33,7 @@ class ProposedPolicy:
 
 
 def among(gates: QuerySet[Gate], actions: Sequence[tuple[str, str]]) -> list[ProposedPolicy]:
-    """Returns at most one policy for each of the first of these workflows' actions, unless a policy covers it.
+    """Returns at most one policy for each of the first few (workflow, action) pairs that no policy covers yet.
 
     Sensitive runs are left out, since such a policy would not let their actions through.
     """

@@ -62,7 +62,7 @@ class Checker:
             ("category", match.category, self._categories),
         ]
         for what, patterns, known in parts:
-            for pattern in listed(patterns) if self._workflows else ():  # until then, any name may be right
+            for pattern in listed(patterns) if self._workflows else ():  # with no workflow known, any name may be right
                 if what == "action" and pattern.lower() == "ask" and not _fitting([pattern], known):
                     yield "A question is not an action. To say who answers hs.ask, match by question."
                 elif not overlap.fits_any(pattern) and not _fitting([pattern], known):
@@ -204,5 +204,5 @@ def _quoted(names: list[str]) -> str:
 
 
 def checker() -> Checker:
-    """Return a checker that knows the policies in force."""
+    """Returns a checker that knows the policies in force."""
     return Checker(store.rules())

@@ -68,7 +68,7 @@ def start_run(schedule: Schedule, due: datetime, *, by: str = "") -> Run:
 
 
 def first_entry(schedule: Schedule) -> payloads.Started:
-    """Returns the entry that would start its run. An error quotes none of the input, since alarms repeat it."""
+    """Returns the first entry of the schedule's run. An error quotes none of the input, since alarms repeat it."""
     if catalogue.workflow(schedule.workflow).options.get("team", "") != schedule.team:
         raise Conflict(f"The team of {schedule.workflow} has changed. Save the schedule again.")
     try:

@@ -152,7 +152,7 @@ def _locked(user: User, key: str, version: int | None = None) -> Iterator[Schedu
     permissions.require(user, Permission.INTERVENE)
     with backend.atomic():
         backend.serialize("schedules")  # for their names. Sweepers lock only the row
-        # It is found first, since the error for a deleted one would name another team's schedule.
+        # Look it up here: `versions.current` would say who deleted a missing one, which may be another team's.
         schedule = lookups.by_id_or_name(queries.visible(user).select_for_update(), key, "schedule")
         yield versions.current(versions.SCHEDULE, lambda _: schedule, key, version, permissions.entries(user))
 
@@ -190,7 +190,7 @@ def _fill_times(schedule: Schedule, written: Mapping[str, Json]) -> None:
 
 
 def _first_time(schedule: Schedule) -> datetime:
-    """Returns its first time from now on. The clock may have been set back to before one that has had its run."""
+    """Returns the schedule's next time after now, and after its last run in case the clock was set back."""
     return next(times.after(schedule, max(filter(None, (clock.now(), schedule.last_at)))))
 
 

@@ -93,7 +93,7 @@ def after(schedule: Schedule, moment: datetime) -> Iterator[datetime]:
 
 
 def coming(schedule: Schedule, number: int = 3) -> list[datetime]:
-    """Returns its next times, which are none while it is paused."""
+    """Returns the schedule's next times, or none while it is paused."""
     return [schedule.next_at, *islice(after(schedule, schedule.next_at), number - 1)] if schedule.next_at else []
 
 

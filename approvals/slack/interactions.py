@@ -90,7 +90,7 @@ def _checked(payload: Payload, state: State) -> tuple[User, Gate]:
             user = project.refreshed(user)
     try:
         gate = filters.get(user, state.gate)
-        if why_not := messages.withheld(gate):  # it has become so since its message was posted
+        if why_not := messages.withheld(gate):  # the gate has changed since its message was posted
             ended = "" if gate.is_open else messages.outcome(gate, sensitive=why_not == messages.SENSITIVE)
             raise Conflict(ended or why_not)
         decisions.require_current(gate, state.version)

@@ -25,7 +25,7 @@ _TOO_LONG = "It is too long to show whole, so it is decided only in the console.
 _NEEDS_EVIDENCE = "It has evidence that only the console can show, so it is decided there."
 
 _KINDS = (GateKind.ACTION, GateKind.REVIEW, GateKind.QUESTION, GateKind.OVERRUN)
-# A gate whose context has any key but those in these two is left to the console, so a new one is never left unseen.
+# A gate with a context key that neither of these lists is left to the console, so that no evidence goes unseen.
 _EVIDENCE = {
     "prompt": "Question",
     "output": "Output",

@@ -81,8 +81,8 @@ class _Collector(Collector):
         self._all_teams = all_teams
 
     def collect(self) -> Iterator[Metric]:
-        for vital in metric_reports.measure(all_teams=self._all_teams):
-            family = GaugeMetricFamily(f"holdshort_{vital.name}", vital.meaning, labels=[vital.by] if vital.by else [])
-            for label, figure in vital.figures.items():
-                family.add_metric([label] if vital.by else [], figure)
+        for gauge in metric_reports.measure(all_teams=self._all_teams):
+            family = GaugeMetricFamily(f"holdshort_{gauge.name}", gauge.meaning, labels=[gauge.by] if gauge.by else [])
+            for label, figure in gauge.figures.items():
+                family.add_metric([label] if gauge.by else [], figure)
             yield family

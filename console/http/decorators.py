@@ -130,7 +130,7 @@ def done_in_bulk(
 def warn_of_failures(
     request: HttpRequest, outcomes: Mapping[str, RequestError | None], names: Mapping[str, str]
 ) -> None:
-    """Say on the next page which things were passed over, and why. If all were, raise the first one's refusal."""
+    """Says on the next page which items failed, and why. If all failed, it raises the first one's error."""
     failures = {id: error for id, error in outcomes.items() if error}
     if len(failures) == len(outcomes):
         raise next(iter(failures.values()))

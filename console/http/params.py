@@ -25,7 +25,7 @@ def moment(request: HttpRequest, text: str, *, field: str, end: bool = False) ->
 
 
 def previewed(request: HttpRequest) -> str | None:
-    """Return the digest of the preview that the form showed, which what it sends must match.
+    """Returns the digest of the preview that the form showed, which the submitted values must match.
 
     The console's own forms are sent by htmx, and must have one. A program that posts the fields by itself is shown
     no preview, and gets None unless it sends a digest.

@@ -103,9 +103,8 @@ def for_each(users: Sequence[User], asked: PageRequest, cache: dict[Hashable, An
 
 def _render(user: User, asked: PageRequest, cache: dict[Hashable, Any]) -> Rendering:
     """Renders the page's live regions. A URL that is not a page, or that this user may not see, has none."""
-    if shared := cache.get(
-        (permissions.audience(user), (asked, SAME_FOR_ROLE))
-    ):  # then not even the view need be called
+    # If this round has rendered the page for the same role and teams, the view need not be called.
+    if shared := cache.get((permissions.audience(user), (asked, SAME_FOR_ROLE))):
         return cast(Rendering, shared)
     request, regions = Request(), dict[str, str]()
     try:

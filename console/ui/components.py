@@ -196,7 +196,7 @@ def thousands(number: int) -> str:
 
 @register.filter
 def url(name: str, argument: object = None) -> str:
-    """Reverse one of the console's URLs where the `url` tag cannot stand, as in another tag's argument."""
+    """Reverses one of the console's URLs where the `url` tag cannot stand, as in another tag's argument."""
     return reverse(f"holdshort:{name}", args=[] if argument is None else [argument])
 
 

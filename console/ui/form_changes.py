@@ -34,7 +34,7 @@ class Change(NamedTuple):
 
 
 def changes(editor: Editor, request: HttpRequest) -> list[Change]:
-    """Return what was changed in the editor's fields, or in its JSON."""
+    """Returns what was changed in the editor's fields, or in its JSON."""
     root, raw = editor.root, editor.raw
     require_current(request, root.name, editor.digest)
     reader = _Reader(request.POST, zone(request))
@@ -45,14 +45,14 @@ def changes(editor: Editor, request: HttpRequest) -> list[Change]:
 
 
 def value(editor: Editor, request: HttpRequest) -> Json:
-    """Return the editor's value with the form's changes applied."""
+    """Returns the editor's value with the form's changes applied."""
     if (given := _apply(_starting(editor.root), changes(editor, request))) is ABSENT:
         raise Invalid("is required.", field=editor.root.path)
     return given
 
 
 def arguments(editor: Editor, request: HttpRequest) -> dict[str, Json]:
-    """Return those fields of an object that were changed, each whole."""
+    """Returns those fields of an object that were changed, each whole."""
     root, given = editor.root, value(editor, request)
     if not isinstance(given, dict):
         raise Invalid("must be an object, with a value for each name.", field=root.path)
@@ -65,18 +65,18 @@ def arguments(editor: Editor, request: HttpRequest) -> dict[str, Json]:
 
 
 def tree(editor: Editor, request: HttpRequest) -> Tree:
-    """Return where the items of each list came from, so that none is taken for another that looks like it."""
+    """Returns where the items of each list came from, so that none is taken for another that looks like it."""
     return _tree(changes(editor, request))
 
 
 def origins(editor: Editor, request: HttpRequest) -> Origins:
-    """Return `tree` for each field of an object that was changed."""
+    """Returns `tree` for each field of an object that was changed."""
     whole = tree(editor, request)
     return {name: within(whole, name) for name in arguments(editor, request)}
 
 
 def require_current(request: HttpRequest, name: str, digest: str) -> None:
-    """Refuse a form that was drawn from other values than today's: its untouched fields would read as edits."""
+    """Refuses a form whose stored values have changed since it was drawn: untouched fields would read as edits."""
     if request.POST.get(f"{name}!stored", digest) != digest:
         raise Conflict("The values that this form was drawn from have changed since. Reload the page to see them.")
 
@@ -128,12 +128,12 @@ def _tree(changed: Iterable[Change]) -> Tree:
 
 
 def _starting(field: Field) -> Json:
-    """Return the value of a field that must have one, before any change."""
+    """Returns the value of a field that must have one, before any change."""
     return _empty(field) if field.original is ABSENT else field.original
 
 
 def _empty(field: Field) -> Json:
-    """Return a new object with its defaults and the lists and objects that it must have, or a new list."""
+    """Returns a new object with its defaults and the lists and objects that it must have, or a new list."""
     if field.kind != Kind.OBJECT:
         return [] if field.kind == Kind.LIST else ABSENT
     parts = {key: _starting(child) if child.required else child.original for key, child in field.children.items()}
@@ -145,7 +145,7 @@ class _Reader:
         self._sent, self._zone = sent, reader_zone
 
     def changes(self, field: Field, path: str, named: Naming) -> Iterator[Change]:
-        """Yield the changes inside this field, with paths that start from it."""
+        """Yields the changes inside this field, with paths that start from it."""
         name = named(field.name)
         offered = field.optional and f"{name}!optional" in self._sent
         if offered and f"{name}!null" in self._sent:

@@ -98,7 +98,7 @@ def editor(schema: Schema, value: Json = ABSENT, *, name: str, label: str = "", 
 
 
 def fixed(name: str, label: str, why: str) -> Field:
-    """Return a field that only says why it cannot be edited."""
+    """Returns a field that only says why it cannot be edited."""
     return Field(kind=Kind.FIXED, text=why, **_about(name, name, label, ABSENT))
 
 

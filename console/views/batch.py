@@ -55,7 +55,7 @@ def show(request: Request) -> PageResponse:
 
 @form(Permission.DECIDE)
 def preview(request: Request) -> PageResponse:
-    """Name the gates that the verdict would go to, with the digest that the decision must carry."""
+    """Names the gates that the verdict would go to, with the digest that the decision must carry."""
     data = BatchDecisionForm.read(request)
     verdict, versions = data["verdict"], data["gate"]
     gates = gate_queries.among(request.user, bulk.checked(versions)) if versions else []

@@ -1,7 +1,7 @@
 """Serves the console's scripts and styles under its own address.
 
-So in another project they need no `collectstatic`, replace none of its files, and stay on the page's origin, as the
-content security policy demands. A stand-alone server's middleware answers before this view.
+In another project they therefore need no `collectstatic`, replace none of its files, and stay on the page's
+origin, as the content security policy demands. A stand-alone server's middleware answers before this view.
 """
 
 import hashlib

@@ -80,7 +80,7 @@ def whole(request: Request, id: str) -> HttpResponse:
 
 @form(Permission.DECIDE)
 def preview(request: Request, id: str) -> PageResponse:
-    """Show what an edit makes of the gate, with the digest that its decision must carry."""
+    """Shows what an edit makes of the gate, with the digest that its decision must carry."""
     gate = gate_queries.get(request.user, id)
     decisions.require_revealed(request.user, gate, Verdict.EDIT)
     editor = _editor(gate) if gate.is_open and DecisionForm.read(request)["version"] == gate.version else None

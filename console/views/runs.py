@@ -60,7 +60,7 @@ def new(request: Request) -> PageResponse:
 
 @form(Permission.START)
 def preview(request: Request) -> PageResponse:
-    """Show what the run would start with, with the digest that the start must carry."""
+    """Shows what the run would start with, with the digest that the start must carry."""
     started = run_start.first_entry(*_read(request))
     memory = {fact["key"]: plain(fact["value"]) for fact in started.memory}
     return PageResponse(
@@ -80,7 +80,7 @@ def start(request: Request) -> HttpResponse:
 
 
 def _read(request: Request) -> tuple[str, dict[str, Json], dict[str, Json]]:
-    """Return the form's workflow, the arguments that are not left to their defaults, and the starting memory."""
+    """Returns the form's workflow, the arguments that are not left to their defaults, and the starting memory."""
     data = StartForm.read(request)
     workflow = run_queries.workflow_to_start(request.user, data["workflow"])
     given = form_changes.arguments(_editor(workflow), request)

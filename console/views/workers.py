@@ -48,7 +48,11 @@ def _steps_in_flight(worker: WorkerProcess) -> list[tuple[str, Json]]:
 @page()
 def windows(request: Request) -> PageResponse:
     workflows = [("", "All workflows"), *(row.name for row in catalogue.listed("workflow"))]
-    context = {"windows": run_queries.maintenance_windows(request.user)[:200], "now": clock.now(), "workflows": workflows}
+    context = {
+        "windows": run_queries.maintenance_windows(request.user)[:200],
+        "now": clock.now(),
+        "workflows": workflows,
+    }
     return PageResponse("maintenance.html", context, cache_key=SAME_FOR_ROLE)
 
 
