@@ -44,6 +44,7 @@ def build(config: Config, *, serving: str | None = None, worker: bool = False) -
             else postgres(config.database_url, pool=_WORKER_POOL if worker else _SERVER_POOL if serving else None)
         },
         "CHANNEL_LAYERS": {"default": _channel_layer(config)},
+        "STORAGES": global_settings.STORAGES | ({"holdshort": config.storage} if config.storage else {}),
         "TIME_ZONE": "UTC",
         "USE_I18N": False,
         "LOGGING_CONFIG": None,
@@ -67,7 +68,6 @@ def own_settings(config: Config) -> dict[str, Any]:
         "HOLDSHORT_OIDC": config.oidc,
         "HOLDSHORT_HOME": config.home,
         "HOLDSHORT_SEAL_KEY_FILE": config.seal_key_file,
-        "STORAGES": global_settings.STORAGES | ({"holdshort": config.storage} if config.storage else {}),
         "HOLDSHORT_CHANNEL_LAYER": _channel_layer(config),
     }
 

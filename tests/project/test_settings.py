@@ -1,0 +1,45 @@
+"""What Holdshort does with a project's settings, each time in a new process."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.deployment import ROOT
+
+SETTINGS = """
+import holdshort.django
+
+SECRET_KEY = "only for this test"
+DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "project.sqlite3"}}
+INSTALLED_APPS = ["django.contrib.auth", "django.contrib.contenttypes", *holdshort.django.APPS]
+SILENCED_SYSTEM_CHECKS = ["holdshort.W001", "holdshort.W002"]
+"""
+
+
+@pytest.fixture
+def manage(tmp_path):
+    """Runs one of Django's commands in a project with these further settings, and returns all that it printed."""
+
+    def run(*args, settings=""):
+        (tmp_path / "project.py").write_text(SETTINGS + settings)
+        env = {name: value for name, value in os.environ.items() if not name.startswith("HOLDSHORT_")}
+        env |= {"DJANGO_SETTINGS_MODULE": "project", "PYTHONPATH": f"{tmp_path}{os.pathsep}{ROOT}"}
+        ended = subprocess.run(
+            [sys.executable, "-m", "django", *args], cwd=tmp_path, env=env, capture_output=True, text=True
+        )
+        return (ended.stdout + ended.stderr).strip()
+
+    return run
+
+
+def test_the_projects_storages_stay_its_own(manage):
+    settings = """
+STORAGES = dict.fromkeys(["default", "holdshort"], {"BACKEND": "django.core.files.storage.InMemoryStorage"})
+"""
+    program = """
+from django.core.files.storage import storages
+print(*(type(storages[alias]).__name__ for alias in ("default", "holdshort")))
+"""
+    assert manage("shell", "-v0", "-c", program, settings=settings) == "InMemoryStorage InMemoryStorage"
