@@ -4,6 +4,8 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from django.apps import AppConfig, apps
+from django.conf import settings
+from django.core import checks
 from django.db import router
 from django.db.backends.signals import connection_created
 
@@ -51,11 +53,21 @@ class RunsConfig(AppConfig):
         attachments.store = AttachmentStore()
         connection_created.connect(backend.on_connection)
         Start.insert = start.start_from_code
+        checks.register(_check_project_app, "holdshort")
 
     @property
     def database(self) -> str:
         """The alias to use now."""
         return self.project_database if joined.get() else self.own_database
+
+
+def _check_project_app(**_: Any) -> list[checks.CheckMessage]:
+    """Reports a project that lacks `holdshort.django`, which is the app that has all the other checks."""
+    is_stand_alone = settings.AUTH_USER_MODEL == "approvals.User"
+    if is_stand_alone or apps.is_installed("holdshort.django"):
+        return []
+    hint = "Add it. `INSTALLED_APPS += holdshort.django.APPS` adds Holdshort's own."
+    return [checks.Error("INSTALLED_APPS lacks 'holdshort.django'.", hint, id="holdshort.E001")]
 
 
 def runs_app() -> RunsConfig:

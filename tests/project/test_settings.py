@@ -43,3 +43,9 @@ from django.core.files.storage import storages
 print(*(type(storages[alias]).__name__ for alias in ("default", "holdshort")))
 """
     assert manage("shell", "-v0", "-c", program, settings=settings) == "InMemoryStorage InMemoryStorage"
+
+
+def test_the_check_names_holdshort_django_if_only_that_app_is_left_out(manage):
+    assert "no issues" in manage("check")
+    said = manage("check", settings="INSTALLED_APPS.remove('holdshort.django')")
+    assert "(holdshort.E001) INSTALLED_APPS lacks 'holdshort.django'" in said
