@@ -18,6 +18,7 @@ from holdshort.django import APPS
 from holdshort.runs import conf
 from holdshort.runs.apps import runs_app
 from holdshort.runs.errors import RequestError
+from holdshort.runs.journal.hooks import CommitHooks
 from holdshort.runs.labels import APPROVALS, RUNS
 from holdshort.runs.sdk.starts import Start
 from holdshort.runtime.config import Config
@@ -95,25 +96,29 @@ def _start(asked: Start[...], input: dict[str, Any]) -> str:
 def _announce_through_redis() -> None:
     """Sets hooks that start their threads on first use, since most of a project's processes never need them."""
     hooks, starting = runs_app().hooks, threading.Lock()
+    started = CommitHooks()  # `hooks` may come to hold wrappers of the functions below, which would then recurse
 
-    def start() -> bool:
+    def start() -> None:
         from holdshort.runtime.broker import Sender
         from holdshort.runtime.publisher import Publisher
 
         with starting:
-            if hooks.changed is changed and not _is_testing():
+            if hooks.changed is changed:
                 Publisher().start()
-            if hooks.wake is wake and not _is_testing():
+                started.changed = hooks.changed
+            if hooks.wake is wake:
                 Sender(settings.HOLDSHORT_REDIS_URL).start()
-        return not _is_testing()
+                started.wake = hooks.wake
 
     def changed(run: str) -> None:
-        if start():
-            hooks.changed(run)
+        if not _is_testing():
+            start()
+            started.changed(run)
 
     def wake(run: str, route: str, urgent: bool) -> None:
-        if start():
-            hooks.wake(run, route, urgent)
+        if not _is_testing():
+            start()
+            started.wake(run, route, urgent)
 
     hooks.changed, hooks.wake = changed, wake
 

@@ -49,3 +49,18 @@ def test_the_check_names_holdshort_django_if_only_that_app_is_left_out(manage):
     assert "no issues" in manage("check")
     said = manage("check", settings="INSTALLED_APPS.remove('holdshort.django')")
     assert "(holdshort.E001) INSTALLED_APPS lacks 'holdshort.django'" in said
+
+
+def test_a_wake_up_hook_may_wrap_the_one_that_starts_the_sender(manage):
+    """`holdshort run --app` wraps it so, when it resumes a run."""
+    program = """
+from holdshort.runs.apps import runs_app
+hooks, woken = runs_app().hooks, []
+send = hooks.wake
+hooks.wake = lambda *wake_up: (woken.append(wake_up[0]), send(*wake_up))
+hooks.changed = lambda run: None
+hooks.wake("r", "refund", False)
+print(*woken)
+"""
+    settings = "import os; HOLDSHORT = {'REDIS_URL': f'unix://{os.getcwd()}/absent.sock'}"
+    assert manage("shell", "-v0", "-c", program, settings=settings) == "r"
