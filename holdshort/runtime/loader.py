@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from holdshort.runs.sdk.definitions import Workflow, register
+from holdshort.runtime import celery_tasks
 from holdshort.runtime.config import SetupError
 
 Workflows = dict[str, Workflow[..., Any]]
@@ -16,6 +17,7 @@ Workflows = dict[str, Workflow[..., Any]]
 
 def load(apps: Sequence[str]) -> Workflows:
     """Imports these modules and files, and returns all the workflows that they define or import, by name."""
+    celery_tasks.separate_join_guard()
     for app in apps:
         try:
             _import(app)

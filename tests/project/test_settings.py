@@ -64,3 +64,46 @@ print(*woken)
 """
     settings = "import os; HOLDSHORT = {'REDIS_URL': f'unix://{os.getcwd()}/absent.sock'}"
     assert manage("shell", "-v0", "-c", program, settings=settings) == "r"
+
+
+def test_a_step_gets_its_eager_tasks_result_while_another_steps_task_runs(manage, tmp_path):
+    (tmp_path / "flows.py").write_text("""
+import asyncio, threading
+from celery import Celery
+import holdshort as hs
+
+app = Celery(broker="memory://")
+app.conf.task_always_eager = True
+begun, got = threading.Event(), threading.Event()
+
+@app.task(lazy=False)
+def slow():
+    begun.set()
+    return got.wait(60)
+
+@app.task(lazy=False)
+def quick():
+    return "sent"
+
+@app.task(lazy=False)
+def nested():
+    return quick.delay().get()
+
+@hs.step(retries=0)
+def first():
+    return slow.delay().get()
+
+@hs.step(retries=0)
+def second():
+    try:
+        begun.wait(60)
+        return [quick.delay().get(), nested.delay().state]
+    finally:
+        got.set()
+
+@hs.workflow
+async def both():
+    return str(await asyncio.gather(first.aio(), second.aio()))
+""")
+    manage("holdshort", "migrate")
+    assert "[True, ['sent', 'FAILURE']]" in manage("holdshort", "run", "both", "--app", "flows")
