@@ -32,11 +32,14 @@ from holdshort.runs.errors import RequestError
 class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         # Imports create many objects and no garbage. Python's default threshold would slow a start by a fifth.
+        usual = gc.get_threshold()
         gc.set_threshold(50_000)
         try:
             return super().invoke(ctx)
         except (RequestError, TimeoutError) as refusal:
             raise click.ClickException(visible(str(refusal), keep="\n")) from None
+        finally:
+            gc.set_threshold(*usual)  # `call_command` runs this in a project's own process
 
 
 @click.group(

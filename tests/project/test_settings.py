@@ -107,3 +107,14 @@ async def both():
 """)
     manage("holdshort", "migrate")
     assert "[True, ['sent', 'FAILURE']]" in manage("holdshort", "run", "both", "--app", "flows")
+
+
+def test_call_command_leaves_the_garbage_collector_as_it_was(manage):
+    program = """
+import gc, io
+from django.core.management import call_command
+before = gc.get_threshold()
+call_command("holdshort", "runs", "--help", stdout=io.StringIO())
+print(gc.get_threshold() == before)
+"""
+    assert manage("shell", "-v0", "-c", program) == "True"
