@@ -57,8 +57,9 @@ def restore(file: Path) -> None:
 
     config = _embedded(Config.from_environment(), "pg_restore, then `holdshort audit reseal`")
     kept = backups.restore(config, file)
-    setup.prepare(config)
-    paused = backups.pause_restored_runs(file)
+    setup.configure(config)
+    setup.migrate(config)
+    paused = backups.pause_restored_runs(config, file)
     terminal.say(f"Restored {file}." + (f" The database that it replaces is now {kept}." if kept else ""))
     terminal.say(f"Runs paused: {paused:,}. The backup lacks what they did later, so check each before resuming it.")
     terminal.say("Any schedules are paused too, so that none starts a run twice.")

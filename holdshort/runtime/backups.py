@@ -18,14 +18,17 @@ RESTORED = "Restored from a backup. Check what this run has done since, then res
 
 def back_up(config: Config, file: Path) -> list[str]:
     """Writes a consistent copy, which appears whole or not at all. Returns the ids of the attachments that it lacks."""
-    if file.exists():
+    if os.path.exists(file):  # unlike `Path.exists`, this does not raise for a name that is too long
         raise SetupError(f"{file} exists already. Choose another name.")
     with _copying(config.sqlite_file, file) as copy:
         return _pack_attachments(copy, config.attachments_folder)
 
 
 def restore(config: Config, file: Path) -> Path | None:
-    """Replaces the database, before Django opens it. Returns where the old one was moved to, if there was one."""
+    """Replaces the database, before Django opens it. Returns where the old one was moved to, if there was one.
+
+    Other commands then refuse the database until `pause_restored_runs` has been called.
+    """
     require_intact(file)
     config.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     current, kept = config.sqlite_file, None
@@ -35,6 +38,7 @@ def restore(config: Config, file: Path) -> Path | None:
         require_unused(current)
     with _copying(file, incoming) as copy:
         _unpack_attachments(copy, config.attachments_folder)
+    config.restore_marker.touch(mode=0o600)
     if current.exists():
         kept = config.home / f"replaced-{datetime.now(UTC):%Y%m%d-%H%M%S-%f}.sqlite3"
         for suffix in ("-wal", "-shm", ""):
@@ -44,7 +48,7 @@ def restore(config: Config, file: Path) -> Path | None:
     return kept
 
 
-def pause_restored_runs(file: Path) -> int:
+def pause_restored_runs(config: Config, file: Path) -> int:
     """Pauses every unfinished run and schedule of a restored database, since the backup lacks what they did later."""
     # Django is set up only once the database is in place.
     from holdshort.approvals.audit import seals
@@ -55,6 +59,7 @@ def pause_restored_runs(file: Path) -> int:
 
     paused = pause.pause_all(Run.objects.exclude(status__in=ENDED), reason=RESTORED)
     schedules.pause_all(reason="Restored from a backup, which lacks the runs that it started later.")
+    config.restore_marker.unlink()
     seals.reseal(reason=f"Restored from the backup {file.name}.", actor=SYSTEM)
     return paused
 

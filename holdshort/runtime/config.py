@@ -115,6 +115,11 @@ class Config:
         return self.home / "holdshort.sqlite3"
 
     @property
+    def restore_marker(self) -> Path:
+        """A file that exists from when a restore replaces the database until it has paused the runs."""
+        return self.home / "restore-unfinished"
+
+    @property
     def attachments_folder(self) -> Path | None:
         """The folder of attached files, or None if they are in another kind of storage."""
         if self.storage is None:

@@ -59,6 +59,11 @@ def prepare(config: Config, *, serving: str | None = None, worker: bool = False)
     """Sets Django up, and migrates an embedded database. Raises if a cluster's database needs migrating."""
     configure(config, serving=serving, worker=worker)
     if config.embedded and not config.in_project:
+        if config.restore_marker.exists():
+            raise SetupError(
+                "The last restore was not finished, so its runs are not paused and could repeat their actions. "
+                f"Run `holdshort restore` again. If you have put the old database back, delete {config.restore_marker}."
+            )
         migrate(config)
         return
     if pending(config):

@@ -9,6 +9,8 @@ import httpx
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from holdshort.runtime import backups
+from holdshort.runtime.config import Config
 from tests.support.deployment import ROOT, Deployment
 from tests.support.receivers import Receiver
 
@@ -134,3 +136,13 @@ def test_a_server_migrates_a_new_home_by_itself(deployment):
     deployment.home.mkdir()  # so that it is given no copy of a database
     deployment.serve()
     assert deployment.cli("migrate").stdout == "The database was up to date already.\n"
+
+
+@pytest.mark.only("sqlite")
+def test_a_database_is_not_used_until_its_restore_has_paused_the_runs(deployment, tmp_path):
+    deployment.cli("migrate")
+    deployment.cli("backup", file := tmp_path / "copy.sqlite3")
+    backups.restore(Config(home=deployment.home), file)  # all that a command which is then killed has done
+    assert "restore was not finished" in deployment.cli("runs", "list", check=False).stderr
+    deployment.cli("restore", file)
+    assert "No runs found" in deployment.cli("runs", "list").stdout
