@@ -73,12 +73,12 @@ class Config:
             return environment.get(f"HOLDSHORT_{name}", "").strip()
 
         config = cls(
-            home=Path(read("HOME") or ".holdshort").expanduser().absolute(),
+            home=_path(read("HOME") or ".holdshort", "HOME"),
             database_url=read("DATABASE_URL"),
             redis_url=read("REDIS_URL"),
             oidc=Oidc.read(read),
             secret_key=read("SECRET_KEY"),
-            seal_key=read("SEAL_KEY_FILE"),
+            seal_key=str(_path(file, "SEAL_KEY_FILE")) if (file := read("SEAL_KEY_FILE")) else "",
             storage=_storage(read("STORAGE")),
             url=_public_url(read("URL"), may_have_path=in_project()),
             in_project=in_project(),
@@ -129,7 +129,7 @@ class Config:
 
     @property
     def seal_key_file(self) -> Path:
-        return Path(self.seal_key).expanduser().absolute() if self.seal_key else self.home / "seal-key.pem"
+        return Path(self.seal_key) if self.seal_key else self.home / "seal-key.pem"
 
     def make_home(self) -> None:
         """Creates the folder and files of an embedded installation, readable only by this user."""
@@ -154,16 +154,25 @@ class Config:
         return self.secret_key or file.read_text()
 
 
+def _path(text: str, name: str) -> Path:
+    try:
+        return Path(text).expanduser().absolute()
+    except RuntimeError:
+        user = text.partition("/")[0]
+        raise SetupError(f"HOLDSHORT_{name} begins with {user}, whose home is not known. Give a full path.") from None
+
+
 def _storage(text: str) -> dict[str, Any] | None:
     if not text:
         return None
     if not text.startswith("{") and "://" not in text:
         # Servers and workers may be different users of one group.
-        options = {"location": str(Path(text).expanduser().absolute()), "file_permissions_mode": 0o640}
+        options = {"location": str(_path(text, "STORAGE")), "file_permissions_mode": 0o640}
         return {"BACKEND": "django.core.files.storage.FileSystemStorage", "OPTIONS": options}
-    with suppress(ValueError, KeyError, AttributeError, ImportError):
+    with suppress(ValueError, KeyError, TypeError, AttributeError, ImportError):
         storage: dict[str, Any] = json.loads(text)
-        if importlib.util.find_spec(storage["BACKEND"].partition(".")[0]):
+        is_installed = importlib.util.find_spec(storage["BACKEND"].partition(".")[0])
+        if is_installed and isinstance(storage.get("OPTIONS", {}), dict):
             return storage
     raise SetupError(  # it must not quote the text, which may hold a key
         'HOLDSHORT_STORAGE must be a folder, or JSON such as {"BACKEND": "storages.backends.s3.S3Storage", '

@@ -102,3 +102,17 @@ def test_doctor_tells_of_sqlites_wal_reset_bug(holdshort, tmp_path, monkeypatch,
     monkeypatch.setattr(doctor.sqlite3, "sqlite_version_info", version)
     findings = [found for found in doctor.examine(Config(home=tmp_path, secret_key="s")) if found.topic == "sqlite"]
     assert [(found.level, "3.51.3" in found.remedy) for found in findings] == [("advice", True)] * warned
+
+
+@pytest.mark.parametrize("name", ["HOLDSHORT_HOME", "HOLDSHORT_SEAL_KEY_FILE", "HOLDSHORT_STORAGE"])
+def test_a_path_in_the_home_of_an_unknown_user_is_refused(name):
+    with pytest.raises(SetupError, match=f"{name} begins with ~no-such-user"):
+        Config.from_environment({name: "~no-such-user/files"})
+
+
+@pytest.mark.parametrize(
+    "text", ['"s3://evidence"', '{"BACKEND": "django.core.files.storage.FileSystemStorage", "OPTIONS": null}']
+)
+def test_a_storage_of_the_wrong_shape_is_refused(text):
+    with pytest.raises(SetupError, match="must be a folder, or JSON such as"):
+        Config.from_environment({"HOLDSHORT_STORAGE": text})
