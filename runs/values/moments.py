@@ -23,7 +23,7 @@ def parse_moment(text: str, *, now: datetime, zone: tzinfo = UTC, end: bool = Fa
     """Parses a time, by default in `zone`. A day alone means its start; with `end`, the start of the next day."""
     typed = _normalized(text)
     try:
-        moment = _relative(typed, now, field) or _absolute(typed, now.astimezone(zone), end, field)
+        moment = _relative(typed, now.astimezone(UTC), field) or _absolute(typed, now.astimezone(zone), end, field)
         return moment.astimezone(UTC)
     except Invalid:
         raise
@@ -37,8 +37,8 @@ def parse_period(start: str, end: str, *, now: datetime, zone: tzinfo = UTC) -> 
 
     If both are only times of day, and today's period is over, it is tomorrow's.
     """
-    for day in (0, 1):
-        starts = parse_moment(start, now=now.astimezone(zone) + timedelta(days=day), zone=zone, field="from")
+    for today in (now, now.astimezone(zone) + timedelta(days=1)):
+        starts = parse_moment(start, now=today, zone=zone, field="from")
         ends = parse_moment(end, now=now, zone=zone, field="until")
         if _is_time_of_day(end):
             ends = _next(end, after=starts if _is_time_of_day(start) else max(starts, now), zone=zone)

@@ -1,5 +1,5 @@
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from holdshort.runs.errors import Invalid
-from holdshort.runs.values.moments import parse_moment
+from holdshort.runs.values.moments import parse_moment, parse_period
 from holdshort.runs.values.numbers import parse_number
 
 NOW = datetime(2030, 1, 31, 12, tzinfo=UTC)
@@ -75,3 +75,16 @@ def test_nothing_typed_crashes_either_reader(typed):
         assert parse_number(typed).is_finite()
     with suppress(Invalid):
         assert parse_moment(typed, now=NOW, end=True).tzinfo == UTC
+
+
+@pytest.mark.parametrize(
+    ("now", "start", "hours"),
+    [
+        (datetime(2030, 3, 31, 0, 30, tzinfo=UTC), "in 2h", 2),
+        (datetime(2030, 10, 27, 0, 30, tzinfo=UTC), "in 2h", 2),
+        (datetime(2030, 10, 27, 1, 30, tzinfo=UTC), "now", 0),  # in the hour that is repeated
+    ],
+)
+def test_a_period_that_starts_relative_to_now_ignores_a_change_of_the_clocks(now, start, hours):
+    period = parse_period(start, "in 5h", now=now, zone=ZoneInfo("Europe/London"))
+    assert period == (now + timedelta(hours=hours), now + timedelta(hours=5))
