@@ -5,6 +5,7 @@ import signal
 import sys
 from contextlib import suppress
 from typing import NoReturn
+from urllib.parse import urlsplit
 
 import click
 
@@ -34,7 +35,7 @@ def mcp(
         raise click.UsageError("Give either the server's command, after --, or --upstream URL.")
     if command and (port or headers):
         raise click.UsageError("--port and --header need --upstream.")
-    if upstream and not upstream.startswith(("http://", "https://")):
+    if upstream and not _is_http_url(upstream):
         raise click.BadParameter("must be a URL such as http://127.0.0.1:9000/mcp.", param_hint="--upstream")
     if not all(":" in header for header in headers):
         raise click.BadParameter("must be a name, a colon and a value.", param_hint="--header")
@@ -56,6 +57,14 @@ def mcp(
 
     server = upstreams.Remote(upstream, sent) if upstream else upstreams.Child(command)
     raise click.exceptions.Exit(asyncio.run(stdio.serve(client, server)))
+
+
+def _is_http_url(text: str) -> bool:
+    try:
+        parts = urlsplit(text)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
 
 
 @click.group()

@@ -104,6 +104,8 @@ class Connection:
             )
         except httpx.TransportError as error:
             raise self._unavailable(method, error) from None
+        except httpx.InvalidURL as error:
+            raise Invalid(f"The request cannot be sent: {error}.") from None
         if response.status_code == 204:
             return Record()
         if response.is_success and response.headers.get("content-type", "").startswith("application/json"):
@@ -124,6 +126,8 @@ class Connection:
                 yield response
         except httpx.TransportError as error:
             raise self._unavailable(method, error) from None
+        except httpx.InvalidURL as error:
+            raise Invalid(f"The request cannot be sent: {error}.") from None
 
     def _unavailable(self, method: str, error: httpx.TransportError) -> Unavailable:
         if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):

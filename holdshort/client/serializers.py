@@ -37,7 +37,13 @@ def body(fields: Mapping[str, Any]) -> bytes:
 
 
 def query(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value.isoformat() if isinstance(value, date) else value for name, value in given(**fields).items()}
+    return {name: _parameter(value) for name, value in given(**fields).items()}
+
+
+def _parameter(value: Any) -> Any:
+    if isinstance(value, str):  # a command's argument that is not UTF-8 has lone surrogates, which no URL can hold
+        return value.encode(errors="backslashreplace").decode()
+    return value.isoformat() if isinstance(value, date) else value
 
 
 def _text(value: Any, at: str) -> str:

@@ -176,3 +176,18 @@ def test_a_schedule_is_managed_from_the_terminal(cli):
     assert run in cli("schedules", "show", "yearly").stdout
     cli("schedules", "delete", "yearly"), cli("runs", "abort", run, "--reason", "a test")
     assert cli.json("schedules", "list") == []
+
+
+def test_a_filter_that_is_not_utf_8_finds_nothing(cli):
+    assert cli.json("runs", "list", "--search", "caf\udce9") == []
+
+
+@pytest.mark.parametrize("command", [("runs", "list", "--search"), ("attachments", "download")])
+def test_a_value_too_long_for_a_url_is_refused(cli, command):
+    to_standard_output = ["-"] * ("download" in command)
+    assert "too long" in cli.refused(*command, "x" * 70_000, *to_standard_output)
+
+
+@pytest.mark.parametrize("url", ["http://[", "http://", "http://127.0.0.1:port/mcp"])
+def test_the_gateway_refuses_a_malformed_upstream(cli, url):
+    assert "must be a URL such as" in cli("mcp", "--upstream", url, status=2).stderr

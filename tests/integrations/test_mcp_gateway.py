@@ -134,7 +134,7 @@ def test_a_held_call_is_a_task_for_a_client_that_has_the_extension(bank):
 
 
 def test_a_web_page_cannot_use_the_port(bank):
-    for headers in ({"Origin": "https://example.com"}, {"Host": "example.com"}, {"Origin": "null"}):
+    for headers in ({"Origin": "https://example.com"}, {"Host": "example.com"}, {"Origin": "null"}, {"Origin": "//["}):
         assert httpx.post(bank.url, json={}, headers=headers, trust_env=False, verify=False).status_code == 403
 
 

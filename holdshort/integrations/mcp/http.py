@@ -56,7 +56,7 @@ def http_client(url: str, headers: dict[str, str]) -> httpx2.AsyncClient:
         cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # one client's cookies must not go to another
         timeout=httpx2.Timeout(30, read=None),
         limits=httpx2.Limits(keepalive_expiry=2),
-        trust_env=urlsplit(url).hostname not in _LOOPBACK,
+        trust_env=not _is_loopback(url),
     )
 
 
@@ -85,7 +85,7 @@ class _Proxy:
     async def _respond(self, request: Request, cleanup: AsyncExitStack) -> Response:
         # A web page could otherwise reach the gateway, by its address or by a name that is rebound to it.
         origin = request.headers.get("origin", "//localhost")
-        if any(urlsplit(url).hostname not in _LOOPBACK for url in (origin, f"//{request.headers.get('host')}")):
+        if not (_is_loopback(origin) and _is_loopback(f"//{request.headers.get('host')}")):
             return _error(403, "The gateway answers only this machine's programs.")
         if request.url.path.rstrip("/") not in ("", "/mcp"):
             return _error(404, "The gateway is at /mcp.")
@@ -165,9 +165,8 @@ class _Exchange(Peer):
         except httpx2.HTTPError as error:
             raise NoAnswer(_unreachable(error)) from None
         except asyncio.CancelledError:
-            if messages.VERSION not in part(
-                params_of(message), "_meta"
-            ):  # in later revisions, closing the stream cancels
+            # In later revisions of the protocol, closing the stream cancels the request.
+            if messages.VERSION not in part(params_of(message), "_meta"):
                 with suppress(httpx2.HTTPError, TimeoutError):
                     cancelled = messages.notification(messages.CANCELLED, requestId=message["id"])
                     async with asyncio.timeout(1), self._post(cancelled, None):
@@ -197,6 +196,13 @@ class _Exchange(Peer):
             {"error": message["error"]} if part(message, "error") else messages.error(messages.INVALID_REQUEST, said)
         )
         return refusal | {_STATUS: (answer.status_code, _relayed(answer.headers))}  # a 401 makes the client sign in
+
+
+def _is_loopback(url: str) -> bool:
+    try:
+        return urlsplit(url).hostname in _LOOPBACK
+    except ValueError:
+        return False
 
 
 def _relayed(headers: Mapping[str, str]) -> dict[str, str]:
