@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from holdshort.client import Client, tool_gates
+from holdshort.client.gated import claim
 from holdshort.runs.errors import Conflict, Invalid
-from holdshort.runs.values import Json, dumps, printable, titles
+from holdshort.runs.values import Json, changed_fields, dumps, printable, titles
 
 AFTER_A_TOOL = ("PostToolUse", "PostToolUseFailure")
 
@@ -37,7 +38,7 @@ def decide(client: Client, event: dict[str, Json], *, results: bool) -> dict[str
         gate = client.ask_for_approval(action, arguments, id=id, timeout=tool_gates.ASKING_SECONDS, **about)
         if gate.clearance == "wait":
             gate = client.wait_for_clearance(id)
-        if gate.clearance != "go" or not tool_gates.claim(client, id):
+        if gate.clearance != "go" or not claim(client, id):
             reason = tool_gates.refusal(client, gate)
             stop = {"continue": False, "stopReason": reason} if gate.clearance == "abort" else {}
             return _output("deny", reason) | stop
@@ -51,7 +52,7 @@ def decide(client: Client, event: dict[str, Json], *, results: bool) -> dict[str
     reason = f"Approved in Holdshort by {gate.settled_by}."
     if gate.status != "edited":
         return _output("allow", reason)
-    changed = {name: value for name, value in gate.arguments.items() if value != arguments.get(name)}
+    changed = changed_fields(arguments, gate.arguments)
     note = f"An operator changed this call before it ran, to {printable(dumps(changed), 4000)}. {gate.reason}"
     return _output("allow", reason, updatedInput=gate.arguments, additionalContext=note.strip())
 
@@ -101,9 +102,8 @@ def describe(tool: str, arguments: dict[str, Json], event: dict[str, Json]) -> d
 def _texts(tool: str, arguments: dict[str, Json], current: str | None) -> tuple[str, str]:
     """Returns the text before and after the call: the whole file if possible, and otherwise only what is replaced."""
     if tool == "Write":
-        return "(the file's present text cannot be shown)\n" if current is None else current, str(
-            arguments.get("content", "")
-        )
+        before = "(the file's present text cannot be shown)\n" if current is None else current
+        return before, str(arguments.get("content", ""))
     if tool == "NotebookEdit":
         return "", str(arguments.get("new_source", ""))
     listed = arguments.get("edits") if tool == "MultiEdit" else [arguments]

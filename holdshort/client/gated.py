@@ -228,19 +228,10 @@ class _Call:
 
     def _claim(self) -> bool:
         """Returns whether this call is the one to act on the approval."""
-        mine = uuid.uuid4().hex
         self._client._in_progress[self._id] = self
-
-        def send(seconds_left: float) -> bool:
-            try:
-                self._client.send_event(self._id, CLAIM, mine, id=CLAIM)
-            except Conflict:
-                return False
-            return True
-
         claimed = False
         try:
-            claimed = self._client.poll(send)
+            claimed = claim(self._client, self._id)
         finally:
             if not claimed:
                 self._client._in_progress.pop(self._id, None)
@@ -329,6 +320,20 @@ class _Call:
         """Returns the payload of the run's first journal entry of this kind, or None."""
         entries = self._client.poll(lambda _: self._client.journal(run))
         return next((entry["payload"] for entry in entries if entry["kind"] == kind), None)
+
+
+def claim(client: RunCalls, gate: str) -> bool:
+    """Returns whether the caller is the one to use this approval. Only one caller ever is."""
+    mine = uuid.uuid4().hex
+
+    def send(seconds_left: float) -> bool:
+        try:
+            client.send_event(gate, CLAIM, mine, id=CLAIM)
+        except Conflict:
+            return False
+        return True
+
+    return client.poll(send)
 
 
 def _is_async(fn: Callable[..., Any]) -> bool:

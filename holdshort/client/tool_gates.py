@@ -5,13 +5,11 @@ import hmac
 import json
 import logging
 import re
-import uuid
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 from holdshort.client import Client, Record
-from holdshort.client.gated import CLAIM
 from holdshort.runs.errors import Conflict, Invalid, NotFound, RequestError, TooLarge
 from holdshort.runs.sdk import options
 from holdshort.runs.values import Json, printable, titles
@@ -42,20 +40,6 @@ def key(client: Client, *parts: Json) -> str:
     """Returns a part of a gate's id. It is an HMAC under the client's token, so it leaks no argument."""
     secret = client._http.headers["Authorization"].encode()
     return hmac.new(secret, json.dumps(parts, sort_keys=True).encode(), "sha256").hexdigest()[:16]
-
-
-def claim(client: Client, gate: str) -> bool:
-    """Returns whether the caller is the one to use this approval. Only one caller ever is."""
-    mine = uuid.uuid4().hex
-
-    def send(seconds_left: float) -> bool:
-        try:
-            client.send_event(gate, CLAIM, mine, id=CLAIM)
-        except Conflict:
-            return False
-        return True
-
-    return client.poll(send)
 
 
 def refusal(client: Client, gate: Record) -> str:

@@ -48,8 +48,13 @@ def discover() -> tuple[str, ...]:
     return tuple(f"{app.name}.workflows" for app in found)
 
 
+def is_module(app: str) -> bool:
+    """Returns whether a value of `--app` is a module's name, rather than a file's path."""
+    return not app.endswith(".py") and "/" not in app
+
+
 def _import(app: str) -> None:
-    if not app.endswith(".py") and "/" not in app:
+    if is_module(app):
         _add_to_path(Path.cwd())
         importlib.import_module(app)
         return

@@ -20,6 +20,7 @@ from holdshort.console.apps import console_app
 from holdshort.runs.apps import runs_app
 from holdshort.runs.conf import in_project
 from holdshort.runs.enums import SYSTEM
+from holdshort.runtime.loader import is_module
 
 logger = logging.getLogger(__name__)
 
@@ -42,9 +43,9 @@ class _Subprocess:
 class Reloader:
     def __init__(self, apps: Sequence[str], **worker_options: int | None) -> None:
         self._orders = {"apps": list(apps), "project_path": sys.path if in_project() else None, **worker_options}
-        self._folders = (
-            {Path.cwd(), *map(_folder_of, apps)} if any(map(_is_module, apps)) else set(map(_folder_of, apps))
-        )
+        self._folders = set(map(_folder_of, apps))
+        if any(map(is_module, apps)):
+            self._folders.add(Path.cwd())
         self._stopping = threading.Event()
         self._started: list[_Subprocess] = []
         self._watcher = threading.Thread(target=self._watch, name="holdshort-reloader", daemon=True)
@@ -110,13 +111,9 @@ class Reloader:
             runs_app().hooks.changed(SYSTEM)
 
 
-def _is_module(app: str) -> bool:
-    return not app.endswith(".py") and "/" not in app
-
-
 def _folder_of(app: str) -> Path:
     """Returns the folder of the app's top package, or else the one that holds it. Nothing is imported."""
-    if _is_module(app):
+    if is_module(app):
         spec = importlib.util.find_spec(name) if (name := app.partition(".")[0]) else None
         return Path(spec.origin).parent if spec and spec.origin and spec.has_location else Path.cwd()
     folder = Path(app).expanduser().resolve().parent

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from holdshort.client import Client, Record, tool_gates
 from holdshort.client.asynchronous import on_thread
+from holdshort.client.gated import claim
 from holdshort.integrations.mcp import messages, tools
 from holdshort.integrations.mcp.messages import Message, NoAnswer, Peer, part
 from holdshort.runs.errors import Invalid, RequestError, TooLarge
@@ -160,7 +161,7 @@ class Call:
             gate = await on_thread(partial(self._client.wait_for_clearance, self.gate))
         # Another gateway may wait at a gate that a person decides, but never at one that a policy approved at once.
         is_shared = self.held.done() or isinstance(found, Record)
-        if gate.clearance == "go" and (not is_shared or await self._in_thread(tool_gates.claim, self.gate)):
+        if gate.clearance == "go" and (not is_shared or await self._in_thread(claim, self.gate)):
             return gate
         self._asking = None
         return await self._in_thread(tool_gates.refusal, gate)
