@@ -34,7 +34,7 @@ version = click.option(
 def apps_or_projects(apps: tuple[str, ...], needed: str) -> tuple[str, ...]:
     """Returns the values of `--app`, or with none, the workflow modules of the Django project that this runs in.
 
-    Unless `needed` is empty there must be one, and the error asks for it in those words.
+    If there are none, the error says "Say `needed`". With an empty `needed`, there is no error.
     """
     if not apps and in_project():
         from holdshort.runtime import loader

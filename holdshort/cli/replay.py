@@ -79,7 +79,7 @@ def _stored(entry: Json) -> dict[str, Json]:
 
 
 def _report(history: "History", outcome: "Outcome") -> bool:
-    """Says how the replay ended, and returns whether that was well."""
+    """Prints how the replay ended. Returns False if it failed, or if it differs from a completed run's record."""
     from holdshort.runs.state import payloads
 
     was_completed = history.life.ended == "completed"

@@ -162,7 +162,7 @@ def _begin(
     return client.run(id), existing.head if existing else 0
 
 
-def _follow(client: "Client", id: str, seen: int, should_stop: Callable[[], bool] = bool) -> str:
+def _follow(client: "Client", id: str, seen: int, should_stop: Callable[[], bool] = lambda: False) -> str:
     """Prints the run's progress, and that of each run that it continues as. Returns the id of the last."""
 
     def look(left: float) -> bool | None:

@@ -16,7 +16,10 @@ T = TypeVar("T")
 
 
 async def on_thread(call: Callable[[], T]) -> T:
-    """A request that has been sent cannot be taken back by cancelling. A wait stops after its current request."""
+    """Runs a blocking call of the client on a new thread, and returns its result.
+
+    Cancelling cannot take back a request that has been sent. It stops a wait after its current request.
+    """
     sys.audit(connection.REQUEST_EVENT)
     answer, stop, context = Future[T](), threading.Event(), contextvars.copy_context()
     context.run(connection.cancelled.set, stop)

@@ -125,6 +125,7 @@ def require_intact(file: Path) -> None:
 
 
 def require_unused(file: Path) -> None:
+    """Raises `SetupError` if another process has this SQLite database open."""
     try:
         with closing(sqlite3.connect(file, timeout=1, isolation_level=None)) as database:
             database.execute("PRAGMA locking_mode=EXCLUSIVE")

@@ -12,6 +12,7 @@ from holdshort.runtime.config import SetupError
 
 
 def to_terminal(level: int = logging.INFO) -> None:
+    """Sends the log to standard error, unless a project's LOGGING has a handler for it."""
     format = environ.get("HOLDSHORT_LOG_FORMAT", "").strip().lower() or "text"
     if format not in ("text", "json"):
         raise SetupError(f"HOLDSHORT_LOG_FORMAT must be text or json, not {format!r}.")

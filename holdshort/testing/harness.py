@@ -166,9 +166,8 @@ class Harness(Host):
         return bool(self._crashes) and self._crashes[0] == point and bool(self._crashes.pop(0))
 
     def before_call(self, definition: Definition) -> None:
-        if (
-            definition.registered and definition not in self._published
-        ):  # publish only what runs, since test suites reuse names
+        # Publish only what runs, since test suites reuse names.
+        if definition.registered and definition not in self._published:
             self._published.add(definition)
             catalogue.publish([definition])
 

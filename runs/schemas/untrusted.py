@@ -45,7 +45,7 @@ def inferred(arguments: Mapping[str, Json]) -> Schema:
 
 
 def accept(schema: Schema | bool) -> Schema:
-    """Returns the schema with its draft named, which marks it as untrusted. Raises `Invalid` if it is no schema."""
+    """Returns the schema with its draft named, which marks it as untrusted. Raises `Invalid` if it is malformed."""
     if isinstance(schema, bool):
         schema = {} if schema else {"not": {}}
     if len(dumps(schema)) > MAX_CHARACTERS:

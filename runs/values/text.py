@@ -29,9 +29,7 @@ def loads(text: str) -> Json:
 
 @cache
 def _reader() -> Callable[..., Json]:
-    """Returns pydantic's parser, which halves a replay's time. It is imported late, so that `import holdshort` is
-    quick.
-    """
+    """Returns pydantic's parser, which halves a replay's time. The late import keeps `import holdshort` quick."""
     from pydantic_core import from_json
 
     return from_json

@@ -166,7 +166,7 @@ def _is_adks(function_or_class: Any) -> bool:
 
 
 def _acts(agent: Any) -> bool:
-    """An agent with no tools can do no harm, so it may run within the step of the tool that calls it."""
+    """Returns whether the agent or a sub-agent has tools. One with none may run in the step of a tool that calls it."""
     return any(getattr(each, "tools", None) or getattr(each, "code_executor", None) for each in _tree(agent))
 
 

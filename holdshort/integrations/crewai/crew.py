@@ -62,7 +62,7 @@ class DurableCrew:
     train = test = replay
 
     async def _run(self, inputs: Inputs, on_chunk: Callable[[StreamChunk], None] | None = None) -> CrewOutput:
-        """Must be a task of its own, since it sets context variables."""
+        """Runs a copy of the crew. Call it in a task of its own, since it sets context variables."""
         copies = _Copies()
         state.kickoff.set(kickoff := state.Kickoff(self._read_only, copies.agent, on_chunk))
         crew = copies.crew(self.wrapped)

@@ -140,7 +140,7 @@ async def _aconvert_to_json(_: Method, converter: Any, current_attempt: int = 1)
 
 @replaces(Agent, "create_agent_executor")
 def _create_executor(original: Method, agent: Any, *args: Any, **kwargs: Any) -> None:
-    """Makes a new one each time. The original would change the tools of one that is waiting at a gate."""
+    """Makes a new executor each time. The original would change the tools of one that is waiting at a gate."""
     agent.agent_executor = None
     original(agent, *args, **kwargs)
 
@@ -152,7 +152,7 @@ def _invoke(_: Method, executor: Any, inputs: dict[str, Any]) -> Any:
 
 @replaces(AgentExecutor, "invoke_async")
 async def _converse(original: Method, executor: Any, inputs: dict[str, Any]) -> Any:
-    """Every tool and model reaches the runner through here, whatever put it there."""
+    """Runs an agent on one task, with its models recorded and its tools gated, wherever those came from."""
     agent, run = executor.agent, state.task_run.get(None)
     executor.llm = model.recorded(executor.llm, agent.role)
     executor.function_calling_llm = model.recorded(executor.function_calling_llm, agent.role)
@@ -208,7 +208,7 @@ def _call_tool(original: Method, executor: Any, call: Any) -> Any:
 
 @replaces(TodoList, "get_ready_todos")
 def _next_step_of_plan(original: Method, plan: Any) -> Any:
-    """Gives one at a time. CrewAI would run several on threads, and turn a cancellation into text."""
+    """Returns only the plan's next step. CrewAI would run several on threads, and turn a cancellation into text."""
     return original(plan)[:1]
 
 

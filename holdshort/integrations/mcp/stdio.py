@@ -103,7 +103,7 @@ def _write(line: bytes) -> None:
 
 
 async def _standard_input() -> AsyncIterator[bytes]:
-    """Gives its lines. A thread reads them, since the event loop cannot if the input is a file."""
+    """Yields the lines of standard input. A thread reads them, since the event loop cannot read a file."""
     loop, lines = asyncio.get_running_loop(), asyncio.Queue[bytes]()
 
     def read() -> None:

@@ -172,7 +172,10 @@ def _origin(tool: Any) -> Any:
 
 
 def _runs_durable_agent(function: Callable[..., Any], what: str) -> bool:
-    """An agent with no tools can do no harm, so it may run unwrapped within the step of its caller."""
+    """Returns whether the function names a durable agent. Raises if it names an unwrapped one that has tools.
+
+    An agent with no tools can do no harm, so it may run unwrapped within the step of its caller.
+    """
     found = references.referenced(function, Agent)
     for agent in found:
         if not isinstance(agent, _Durable) and (agent.tools or agent.mcp_servers or agent.handoffs):

@@ -139,6 +139,6 @@ def _output_functions(output: Any) -> list[str]:
 
 
 def _needs_steps(agent: AbstractAgent[Any, Any]) -> bool:
-    """An agent with no tools can do no harm, so it may run inside the step of the tool that calls it."""
+    """Returns whether the agent is durable or has tools. Any other may run in the step of a tool that calls it."""
     has_tools = any(not isinstance(leaf, FunctionToolset) or leaf.tools for leaf in leaves(agent))
     return isinstance(agent, DurableAgent) or has_tools
