@@ -4,6 +4,7 @@ import asyncio
 import copy
 import dataclasses
 import traceback
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
@@ -42,7 +43,7 @@ class AsyncContext(WorkflowContext):
 
     def __init__(self, execution: Execution, may_work: Callable[[], bool]) -> None:
         super().__init__(execution)
-        self.loop = WorkflowLoop(self, self.history.started_at.timestamp())
+        self.loop = WorkflowLoop(weakref.proxy(self), self.history.started_at.timestamp())
         self.calls: dict[str, Call] = {}  # those whose result the body has yet to get
         self.requested: dict[str, int] = {}  # each call's key, and how many outcomes the body had got by then
         self.delivered = 0  # how many of the history's outcomes it has got
@@ -79,6 +80,11 @@ class AsyncContext(WorkflowContext):
                 return
             for each in left:
                 each.cancel()
+
+    def close(self) -> None:
+        """Drops its references to the scheduler, its task and its calls, once it has stopped."""
+        self._may_work, self.root = bool, None
+        self.calls.clear()
 
     def outcome(self) -> payloads.Completed | payloads.Failed:
         """Returns how the run ends, once the body has ended or failed."""

@@ -124,6 +124,7 @@ class Job:
             first, self._answered = not self._answered, True
         if first:
             self._done(outcome)
+            del self._done  # it refers to this job, and the cycle would keep the call's values in memory
         return first
 
 

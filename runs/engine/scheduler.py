@@ -42,7 +42,7 @@ class Scheduler:
 
     def __init__(self, execution: Execution) -> None:
         self.execution, self.history, self.claim = execution, execution.history, execution.claim
-        self.on_work: Callable[[], None] = lambda: None  # called on other threads
+        self.on_work: Callable[[], None] = _nothing  # called on other threads
         self.wake_at: datetime | None = None  # when the first blocked call is due
         self.done = False
         self._body = AsyncContext(execution, lambda: not self._halted and not self._verifying)
@@ -413,7 +413,10 @@ class Scheduler:
         context.executing.discard(body)
         self._speculation.close()
         self._context.run(self._exits.close)
-        self.done = True
+        # Cycles would leave the whole run to the garbage collector, which stops a busy worker for a third of a second.
+        self._context.run(context.place.set, None)
+        self.on_work, self.done = _nothing, True
+        body.close()
 
     @contextmanager
     def _failing_the_run(self) -> Iterator[None]:
@@ -436,3 +439,7 @@ class Scheduler:
         self.execution.mismatch(
             f"the record has the {step.kind} {step.name!r}, but the code does not call it there", step.number
         )
+
+
+def _nothing() -> None:
+    pass

@@ -38,6 +38,7 @@ class AsyncRun:
         self.abandon_turn = _no_turn
         if self.scheduler.done:
             self._ended()
+            del self._ended  # breaks a reference cycle
             return
         with self._lock:
             again, self._in_turn, self._again = self._again, self._again, False

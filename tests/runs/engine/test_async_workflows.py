@@ -1,8 +1,10 @@
 import asyncio
+import gc  # noqa: TID251 - to show that it is not needed
 import math
 import socket
 import threading
 import time
+import weakref
 
 import anyio
 import pytest
@@ -11,6 +13,8 @@ import holdshort as hs
 from holdshort.approvals.gates.models import Gate
 from holdshort.runs.engine.replay_check import check_replay
 from holdshort.runs.models import Effect
+from holdshort.runs.sdk import context
+from tests.support.waits import until
 
 paid, calls, prices = [], [], {}
 
@@ -523,3 +527,19 @@ def test_a_mistake_fails_the_run_even_if_it_is_caught_and_names_its_line(holdsho
     assert f"{__file__}:" in run.error["message"]
     assert line in run.error["message"]
     assert remedy in run.error["message"]
+
+
+def test_a_finished_run_leaves_memory_without_waiting_for_the_garbage_collector(holdshort, request):
+    histories = []
+
+    @hs.workflow
+    async def fetching() -> list[str]:
+        histories.append(weakref.ref(context.engine().history))
+        return await asyncio.gather(fetch.aio("a"), fetch.aio("b"))
+
+    gc.disable()
+    request.addfinalizer(gc.enable)
+
+    assert holdshort.start(fetching).status == "completed"
+
+    until(lambda: histories[0]() is None)
