@@ -120,8 +120,8 @@ def entries(user: User, *, scope: str = "", query: str = "", cursor: str | None 
     if scope and query.strip():
         journals = Scope.objects.filter(name=printable(scope)).values_list("journal", flat=True)
         revealed = not Masker(user).hidden_scopes(list(journals))
-        teams = permissions.teams(user)
-        ids = runs_app().scope_search.by_words(printable(scope), query, MAX_FOUND, sensitive=revealed, teams=teams)
+        teams, wanted = permissions.teams(user), min(pagination.span(cursor, limit)[1] + 1, MAX_FOUND)
+        ids = runs_app().scope_search.by_words(printable(scope), query, wanted, sensitive=revealed, teams=teams)
         ranked = pagination.part(ids, cursor=cursor, limit=limit)
         found = _versions(user).filter(current=True).in_bulk(ranked.items)  # naming the scope would make SQLite scan it
         return _page(user, Page([found[id] for id in ranked.items if id in found], ranked.next))

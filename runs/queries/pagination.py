@@ -78,12 +78,16 @@ def fetched(
 
 def part(items: Sequence[T], *, cursor: str | None = None, limit: int = 50) -> Page[T]:
     """Returns a page of a sequence in memory, such as a history's steps."""
+    start, end = span(cursor, limit)
+    return Page(list(items[start:end]), str(end) if end < len(items) else None, lambda count: str(start + count))
+
+
+def span(cursor: str | None, limit: int) -> tuple[int, int]:
+    """Returns the start and the end of the slice that `part` takes."""
     _require_limit(limit)
     if cursor and not (cursor.isascii() and cursor.isdecimal() and len(cursor) < 10):
         raise _bad_cursor()
-    start = int(cursor or 0)
-    end = start + limit
-    return Page(list(items[start:end]), str(end) if end < len(items) else None, lambda count: str(start + count))
+    return int(cursor or 0), int(cursor or 0) + limit
 
 
 def _beyond(order: Sequence[str], keys: list[Any]) -> Q:
