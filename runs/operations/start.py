@@ -27,6 +27,7 @@ from holdshort.runs.state.entries import chain, stamp, write
 from holdshort.runs.state.lifecycle import Lifecycle
 from holdshort.runs.state.memory import check_key
 from holdshort.runs.values import Json, Unstorable, brief, dumps, encode, plain, printable, same
+from holdshort.runs.values.attachments import require_unedited
 from holdshort.runs.values.origins import Origins
 
 _ID = re.compile(r"\w[\w.:@=+~-]{0,199}")
@@ -125,6 +126,7 @@ def first_entry(workflow: str, input: Mapping[str, Json], memory: Mapping[str, J
     """Checks plain input and starting memory, and returns the entry that would start a run with them."""
     published = catalogue.workflow(workflow)
     fitted, team = fit(input, published.schema, field="input"), published.options.get("team", "")
+    require_unedited(fitted, "input")
     return payloads.Started(workflow=workflow, input=storable(fitted, "input"), memory=facts(memory), team=team)
 
 

@@ -142,7 +142,7 @@ def _not_a_file(data: object) -> Invalid:
 
 def _checked_name(name: object) -> str:
     base = re.split(r"[/\\]", os.fspath(name))[-1].strip() if isinstance(name, str | os.PathLike) else ""
-    if not 0 < len(base) <= _MAX_NAME or re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", base):
+    if base in ("", ".", "..") or len(base) > _MAX_NAME or re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", base):
         wanted = f"a file's name of up to {_MAX_NAME} characters on one line, such as invoice.pdf"
         raise Invalid(f"must be {wanted}, not {quote(name)}.", field="name")
     return base

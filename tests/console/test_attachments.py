@@ -116,6 +116,12 @@ def test_an_edit_cannot_change_an_attachment_and_a_form_sends_it_back_as_it_was(
     assert run.output == "pay 480"
 
 
+def test_a_start_with_a_changed_attachment_is_refused(holdshort):
+    changed = asdict(holdshort.start(intake).gate.arguments["paper"]) | {"size": 1}
+    with pytest.raises(Invalid, match=r"input\.paper: An attachment cannot be edited"):
+        holdshort.start_with(refile, {"paper": changed})
+
+
 @pytest.mark.both
 def test_only_the_team_and_those_asked_at_its_gate_read_it(holdshort):
     holdshort.add_policy(effect="hold", groups=["directors"])
@@ -333,6 +339,7 @@ def test_data_comes_in_many_forms_also_outside_a_run(tmp_path):
     [
         (("", b""), "name"),
         (("a\nb", b""), "name"),
+        (("..", b""), "name"),
         ((b"bytes", "a.txt"), "name"),
         (("a", {"a": 1}), "data"),
         (("a", None), "data"),
