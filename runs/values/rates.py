@@ -31,6 +31,8 @@ def parse_rate(typed: object, *, key: str, field: str = "rate") -> Rate:
     calls = parse_number(parts[1], field=field)
     if calls != int(calls) or not 1 <= calls < 10**9:
         raise Invalid("must allow a whole number of calls, at least 1. For fewer, write it like 1/10s.", field=field)
+    if re.fullmatch(r"\d+\.000", parts[1]):
+        raise Invalid(f"{parts[1]!r} could mean {calls * 1000:.0f} or {calls:.0f}. Type one of those.", field=field)
     try:
         period = parse_duration(f"1 {parts[2]}" if parts[2].isalpha() else parts[2])
     except Invalid as error:

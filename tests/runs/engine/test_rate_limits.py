@@ -218,6 +218,7 @@ def test_rates_are_read_as_people_type_them(typed, count, seconds):
         ({"rate": "0/min"}, "at least 1"),
         ({"rate": "0.5/s"}, "1/10s"),
         ({"rate": "1,000/day"}, "could mean"),
+        ({"rate": "10.000/day"}, "could mean 10000 or 10"),
         ({"rate": "5/fortnight"}, "period that cannot be used"),
         ({"rate": "5/0s"}, "longer than zero"),
         ({"rate_key": "api"}, "needs rate too"),
