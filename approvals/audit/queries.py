@@ -63,7 +63,7 @@ def policy_changes(user: User, name: str) -> list[JournalEntry]:
 def matching(wanted: Filter) -> QuerySet[JournalEntry]:
     """Returns the entries that pass the filter. They are not masked, and no permission is checked."""
     exact = {"run": wanted.run, "actor__iexact": wanted.actor, "kind": wanted.kind}
-    found = JournalEntry.objects.filter(**{name: printable(value) for name, value in exact.items() if value})
+    found = JournalEntry.objects.filter(**{name: printable(value, 1000) for name, value in exact.items() if value})
     if wanted.people or wanted.verdict or (wanted.actor and not wanted.actor.lower().startswith("worker:")):
         # the same words as the partial index's condition, so that it is used
         found = found.filter(~Q(actor__startswith="worker:"))

@@ -65,6 +65,10 @@ def test_a_whole_csv_is_in_order_of_time(decided):
     assert seal["sentence"] == f"Sealed {len(rows)} entries"
 
 
+def test_an_actor_of_any_length_only_finds_nothing(decided):
+    assert not audit_queries.matching(audit_queries.Filter(actor="a" * 100_000)).exists()
+
+
 @pytest.mark.once
 def test_the_api_takes_the_filters_of_its_list(holdshort, decided):
     api = Client(headers={"host": "localhost", "authorization": f"Bearer {tokens.add('ada', actor='system')}"})
