@@ -36,7 +36,8 @@ class Publisher:
                 self._ready.clear()
                 batch, self._changed = self._changed, set()
             try:
-                await asyncio.wait_for(layer.group_send(changes.GROUP, changes.message(batch)), 2)
+                async with asyncio.timeout(2):
+                    await layer.group_send(changes.GROUP, changes.message(batch))
                 failing = False
             except Exception as error:
                 if not failing:

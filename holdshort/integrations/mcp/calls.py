@@ -204,7 +204,8 @@ class Call:
             self._resumed.clear()
             self.answer.set_result(answer)
             try:
-                await asyncio.wait_for(self._resumed.wait(), _INPUT_SECONDS)
+                async with asyncio.timeout(_INPUT_SECONDS):
+                    await self._resumed.wait()
             except TimeoutError:
                 raise NoAnswer("The client never gave the input that the server asked for.") from None
         if gate.context.get("hold"):
