@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from holdshort.client import Client, Record
+from holdshort.client.gated import CLAIM
 from holdshort.runs.errors import Conflict, Invalid, NotFound, RequestError, TooLarge
 from holdshort.runs.sdk import options
 from holdshort.runs.values import Json, printable, titles
@@ -43,14 +44,16 @@ def key(client: Client, *parts: Json) -> str:
 
 
 def refusal(client: Client, gate: Record) -> str:
-    """Returns, for the model, why a call whose clearance is not `go` was not made."""
-    if gate.clearance in ("go", "done"):
-        return f"This call has been made already, at gate {gate.id}, and was not made again."
+    """Returns, for the model, why a call that is not cleared, or that it could not claim, was not made."""
     if gate.status == "expired":
         return f"Nobody approved this call before its deadline, so it was not made. {gate.reason}".strip()
     if gate.clearance == "skip":
         return f"{gate.settled_by} skipped this call, so it was not made. {gate.reason}".strip()
-    aborted: Json = next((entry["payload"] for entry in client.journal(gate.run) if entry["kind"] == "aborted"), {})
+    entries = list(client.journal(gate.run))
+    aborted: Json = next((entry["payload"] for entry in entries if entry["kind"] == "aborted"), {})
+    claimed = any(entry["kind"] == "event_sent" and entry["payload"]["name"] == CLAIM for entry in entries)
+    if gate.clearance == "done" or (gate.clearance == "go" and (claimed or not aborted)):
+        return f"This call has been made already, at gate {gate.id}, and was not made again."
     said = f"{aborted.get('by', 'An operator')} aborted this call, so it was not made. Stop working on this."
     return f"{said} {aborted.get('reason', '')}".strip()
 

@@ -11,7 +11,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from holdshort.client import claude_code
+from holdshort.client import Client, claude_code, tool_gates
+from holdshort.client.gated import claim
 from tests.integrations.agents import HOLDSHORT, Agent, json_blocks
 from tests.support.browser import session_of
 from tests.support.servers import HOST
@@ -81,6 +82,19 @@ def test_a_refusal_gives_its_reason(agent, hook, verdict, goes_on):
     said = output(process)
     assert (said["permissionDecision"], said.get("continue", True)) == ("deny", goes_on)
     assert "not on a Friday" in said["permissionDecisionReason"]
+
+
+@pytest.mark.parametrize(("claimed", "said"), [(False, "aborted this call"), (True, "has been made already")])
+def test_an_abort_after_the_approval_is_told_as_one_unless_the_call_was_claimed(console, agent, claimed, said):
+    client = Client(console.url, token=agent.env["HOLDSHORT_TOKEN"])
+    asked = client.ask_for_approval("deploy", {})
+    agent.decide("approve")
+    cleared = client.wait_for_clearance(asked.id)
+    assert not claimed or claim(client, cleared.run)
+    agent.admin.abort(cleared.run, "not on a Friday")
+
+    assert not claim(client, cleared.run)
+    assert said in tool_gates.refusal(client, cleared)
 
 
 def test_an_edit_is_shown_as_a_diff_and_its_result_is_recorded(console, agent, hook, tmp_path):
