@@ -168,11 +168,14 @@ def list_entries(
     return schemas.Entry.page(run_queries.journal(request.auth, run, after=after, cursor=cursor, limit=limit))
 
 
-@router.post("/runs/{id}/reveal", response=schemas.Run)
-def reveal_run(request: Request, id: str, body: ReasonRequest) -> schemas.Run:
-    """Shows the caller the sensitive values of this run's tree for half an hour. This is recorded."""
+@router.post("/runs/{id}/reveal", response={200: schemas.Run, 204: None})
+def reveal_run(request: Request, id: str, body: ReasonRequest) -> schemas.Run | Status[None]:
+    """Shows the caller the sensitive values of this run's tree for half an hour. This is recorded.
+
+    A caller who may see only one of the run's gates gets 204, and not the run.
+    """
     run_operations.reveal(request.auth, id, reason=body.reason)
-    return get_run(request, id)
+    return get_run(request, id) if run_queries.among(request.auth, [id]) else Status(204, None)
 
 
 def _history(request: Request, id: str) -> AbstractContextManager[History]:

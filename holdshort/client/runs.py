@@ -105,8 +105,11 @@ class RunCalls(Connection):
         return self.request("POST", path("runs", id, "resume"), given(reason=reason))
 
     def reveal(self, id: str, reason: str | None = None) -> Record:
-        """Unmasks the sensitive values of the run's tree for this user, for half an hour. That is recorded."""
-        return self.request("POST", path("runs", id, "reveal"), given(reason=reason))
+        """Unmasks the sensitive values of the run's tree for this user, for half an hour. That is recorded.
+
+        A user who may see only one of the run's gates gets nothing of the run but its `id`.
+        """
+        return self.request("POST", path("runs", id, "reveal"), given(reason=reason)) or Record({"id": id})
 
     def abort(self, id: str, reason: str) -> Record:
         return self.request("POST", path("runs", id, "abort"), given(reason=reason))

@@ -117,9 +117,10 @@ def test_an_edit_cannot_change_an_attachment_and_a_form_sends_it_back_as_it_was(
 
 
 def test_a_start_with_a_changed_attachment_is_refused(holdshort):
-    changed = asdict(holdshort.start(intake).gate.arguments["paper"]) | {"size": 1}
+    paper = asdict(holdshort.start(intake).gate.arguments["paper"])
+    holdshort.start_with(refile, {"paper": paper}, by="ada")
     with pytest.raises(Invalid, match=r"input\.paper: An attachment cannot be edited"):
-        holdshort.start_with(refile, {"paper": changed})
+        run_operations.start(holdshort.user("ada"), "refile", {"paper": paper | {"size": 1}})
 
 
 @pytest.mark.both

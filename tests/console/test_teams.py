@@ -5,6 +5,7 @@ from datetime import timedelta
 from html import unescape
 
 import pytest
+from django.test import Client
 
 import holdshort as hs
 from holdshort.approvals import memory_operations, run_operations
@@ -382,3 +383,20 @@ def test_an_alert_rule_warns_when_none_of_its_channels_is_the_team_s(holdshort, 
     assert rules.preview(root, escalating).warnings == [
         "Alerts of the team finance are escalated to nobody: none of the channels to escalate to is for that team."
     ]
+
+
+def test_a_group_that_a_policy_asks_reveals_its_gate_without_getting_the_run(holdshort):
+    @hs.workflow(team="finance")
+    def bonus():
+        hs.memory.put("note", MARK, sensitive=True)
+        return pay("the director")
+
+    holdshort.add_policy(effect="hold", groups=["directors"])
+    holdshort.add_user("bot", role="agent"), holdshort.add_user("dora", groups=["directors"])
+    run = holdshort.start_with(bonus, {}, by="bot")
+    api = Client(headers={"host": "localhost", "authorization": f"Bearer {tokens.add('dora', actor='system')}"})
+
+    answer = api.post(f"/api/v1/runs/{run.id}/reveal", {}, content_type="application/json")
+
+    assert (answer.status_code, answer.content) == (204, b"")
+    assert api.get(f"/api/v1/gates/{run.gate.id}").json()["arguments"] == {"payee": "the director"}
