@@ -126,6 +126,7 @@ def preview(as_json: bool, **parts: Any) -> None:
     terminal.done(found, f"{found.sentence} Would fire now: {found['count']}. Not yet due: {found.later}.", as_json)
     if found.oldest and not as_json:
         terminal.table(found.oldest, {"Run": "run", "Workflow": "workflow", "Since": lambda one: when(one["since"])})
+    terminal.warn(found.warnings)
 
 
 @alert_rules.command()
