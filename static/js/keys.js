@@ -43,7 +43,9 @@ document.addEventListener("keydown", (event) => {
     event.preventDefault();
     // A key that is held down must not go on to decide the next gate, unread.
     if (event.repeat) return;
-    const form = target.closest("form") ?? document.querySelector("dialog[open] form") ?? document.querySelector("form.main-form");
+    // An open dialog covers the page's own form, even if the dialog has none.
+    const dialog = document.querySelector("dialog[open]");
+    const form = dialog ? dialog.querySelector("form") : (target.closest("form") ?? document.querySelector("form.main-form"));
     [...(form?.querySelectorAll("button:not([type=button])") ?? [])].findLast((button) => button.checkVisibility())?.click();
   } else if (document.querySelector("dialog[open]") || event.ctrlKey || event.metaKey || event.altKey) {
     return;

@@ -258,3 +258,25 @@ def test_a_send_that_waits_for_its_preview_is_called_off_by_more_typing(page, ap
     page.locator("[name='arguments.amount']").fill("1200")
     expect(page.locator("#changes")).to_contain_text("480 to 1200")
     assert api.get(f"/gates/{gate['id']}").json()["status"] == "open"
+
+
+def test_what_a_verdict_will_do_is_said_beside_it(page, api):
+    visit(page, f"/gates/{refund(api)['id']}/")
+    for verdict, words in (("skip", "The action is not taken."), ("abort", "The run and its children end here.")):
+        page.check(f"[name=verdict][value={verdict}]")
+        expect(page.get_by_text(words)).to_be_in_viewport(timeout=5000)
+
+
+def test_ctrl_enter_does_not_send_a_decision_that_a_dialog_covers(page, api):
+    gate = refund(api)
+    visit(page, f"/gates/{gate['id']}/")
+    page.check("[name=verdict][value=approve]")
+    page.evaluate("window.submits = 0; addEventListener('submit', () => submits++, true)")
+    press(page, "Keyboard shortcuts")
+    page.keyboard.press("Control+Enter")
+    assert page.evaluate("submits") == 0
+
+    page.keyboard.press("Escape")
+    with page.expect_navigation():
+        page.keyboard.press("Control+Enter")
+    assert settled(api, gate)["status"] == "approved"
