@@ -26,6 +26,7 @@ import holdshort as hs
 from crowded.runs.models import Run as DeliveryRun
 from holdshort.approvals.access import accounts, project
 from holdshort.approvals.access.models import User as Member
+from holdshort.approvals.notifications import outbox
 from holdshort.approvals.slack import interactions
 from holdshort.runs.conf import tuning
 from holdshort.runs.errors import Conflict, Forbidden, Invalid
@@ -208,6 +209,13 @@ def test_every_section_is_under_the_prefix_with_its_own_templates_and_files(hold
     assert client.get("/ops/static/../settings.py").status_code == 404
     assert client.get("/ops/settings/password/").status_code == 404
     assert "/ops/api/v1/runs" in client.get("/ops/api/v1/openapi.json").json()["paths"]
+
+
+def test_the_delivery_log_links_to_pages_under_the_prefix(holdshort):
+    message = outbox.Message(event="test", subject="An alert", lines=[], path=outbox.ALERTS_PAGE)
+    outbox.addressed(message, "on-call", "").save()
+    page = signed_in(person("root@example.com", "Platform")).get("/ops/settings/channels/").text
+    assert re.findall(r'href="([^"]*)">An alert', page) == ["/ops/alerts/"]
 
 
 @pytest.mark.parametrize("storage", ["cookie.CookieStorage", "session.SessionStorage"])
