@@ -1,3 +1,4 @@
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -6,6 +7,7 @@ from holdshort.approvals.audit import sentences
 from holdshort.console.ui import diff, schema_form, values
 from holdshort.console.ui.text import visible
 from holdshort.runs.state.entries import Entry
+from tests.support.deployment import ROOT
 
 
 @pytest.mark.parametrize(
@@ -57,3 +59,9 @@ def test_an_entry_of_an_unknown_kind_still_reads_as_a_sentence():
     entry = Entry("system", 1, "api_key_revoked", None, "ada", datetime.now(UTC), '{"name":"ci"}', "")
     assert sentences.of(entry) == "ada revoked the api key “ci”"
     assert sentences.of(entry._replace(run="r1", kind="novelty", payload="{}")) == "ada recorded “novelty”"
+
+
+def test_no_template_puts_a_filters_markup_into_an_attribute():
+    """`visible` and `line` wrap an invisible character in a `span`, whose quotes would end the attribute."""
+    misplaced = re.compile(r'="[^"<>]*\{\{[^}]*\|(?:visible|line)\b')
+    assert [file.name for file in (ROOT / "templates").rglob("*.html") if misplaced.search(file.read_text())] == []
