@@ -190,3 +190,22 @@ def test_an_async_run_shows_overlapping_bars_every_open_gate_and_the_siblings_of
         (3, False),
         (4, False),
     ]
+
+
+@hs.workflow(name="pay  out", team="north  east")
+def spaced_out() -> None:
+    pass
+
+
+@pytest.mark.parametrize("path", ["/start/", "/schedules/new/", "/runs/"])
+def test_a_list_of_workflows_sends_the_chosen_name_with_all_its_spaces(holdshort, console_user, path):
+    """A browser joins the spaces in the text of an option that has no value."""
+    holdshort.deploy(spaced_out)
+    page = console_user("root", "admin").read(path, workflow="pay  out", team="north  east")
+    assert '<option value="pay  out" selected>' in page
+    assert path != "/runs/" or '<option value="north  east" selected>' in page
+
+
+def test_the_filters_of_runs_show_a_workflow_and_a_team_that_are_no_longer_published(holdshort, console_user):
+    page = console_user("root", "admin").read("/runs/", workflow="retired", team="disbanded")
+    assert re.findall(r'<option value="(\w*)" selected>', page) == ["retired", "disbanded"]
