@@ -118,3 +118,22 @@ call_command("holdshort", "runs", "--help", stdout=io.StringIO())
 print(gc.get_threshold() == before)
 """
     assert manage("shell", "-v0", "-c", program) == "True"
+
+
+def test_the_projects_router_may_send_the_tables_to_another_database(manage):
+    settings = """
+DATABASES["ops"] = {"ENGINE": "django.db.backends.sqlite3", "NAME": "ops.sqlite3"}
+DATABASE_ROUTERS = ["project.Router"]
+
+class Router:
+    def db_for_write(self, model, **hints):
+        return "ops" if model._meta.app_label in ("holdshort_runs", "holdshort_approvals") else None
+"""
+    program = """
+from django.core.management import call_command
+from django.db import connections
+call_command("migrate", verbosity=0)
+call_command("holdshort", "migrate")
+print([alias for alias in connections if "holdshort_runs_run" in connections[alias].introspection.table_names()])
+"""
+    assert manage("shell", "-v0", "-c", program, settings=settings).endswith("['ops']")
