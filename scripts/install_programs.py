@@ -1,4 +1,4 @@
-"""Install those of the named programs (postgres, redis, chromium, curl, jq) that the tests cannot find."""
+"""Install those of the named programs (postgres, redis, pgbouncer, chromium, curl, jq) that the tests cannot find."""
 
 import os
 import shlex

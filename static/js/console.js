@@ -13,7 +13,7 @@ remember("zone", Intl.DateTimeFormat().resolvedOptions().timeZone);
 document.addEventListener("click", ({ target }) => {
   const opener = target.closest("[data-opens]");
   if (opener) document.getElementById(opener.dataset.opens).showModal();
-  // The button is kept up to date, and the dialog is not.
+  // Live updates change the button's event name, but never the dialog's field.
   if (opener?.dataset.event) document.querySelector("#event [name=name]").value = opener.dataset.event;
   target.closest("[data-closes]")?.closest("dialog").close();
   if (target.closest("[data-theme-switch]")) {

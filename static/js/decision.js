@@ -1,4 +1,4 @@
-// The decision form: its button names the verdict, and it knows when its gate has moved on.
+// The decision form: its button names the verdict, and it says when its gate has been edited or settled.
 import { read, restore } from "./drafts.js";
 
 const form = document.getElementById("deciding");
@@ -24,7 +24,8 @@ function follow() {
   form.hidden = settled && !verdict && !form.elements.reason.value && !form.contains(document.activeElement);
 }
 
-// A browser takes a field behind the button that stays in view for visible. Scrolling waits for the end of a click, lest it select text.
+// Scrolls a field out from behind the sticky send button, which a browser does not do by itself.
+// It runs when a click has ended, because scrolling during one would select text.
 function uncover({ target }) {
   if (!target.matches(TEXT)) return;
   const [field, send] = [target, form.querySelector(".send")].map((each) => each?.getBoundingClientRect());

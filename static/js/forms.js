@@ -70,7 +70,7 @@ for (const name of ["htmx:sendError", "htmx:responseError"]) {
   });
 }
 
-// Rows that are selected: `name="id"` checkboxes, which forms take along with `data-selected`.
+// Selected rows are ticked `name="id"` checkboxes. A form that contains a `data-picked` counter sends them too.
 const picked = () => [...document.querySelectorAll("input[name=id]:checked")];
 
 function countPicked() {

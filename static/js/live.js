@@ -42,7 +42,7 @@ function connect() {
   };
 }
 
-// A line can die without closing, as when a laptop sleeps.
+// Reconnects after a silence, since a connection can break without closing, as when a laptop sleeps.
 function expect() {
   clearTimeout(timer);
   timer = setTimeout(() => {
