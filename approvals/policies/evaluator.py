@@ -60,7 +60,7 @@ def matches(rule: Rule, proposal: Proposal) -> tuple[Answer, str]:
         return False, ""
     if bool(match.memory) != bool(proposal.scope) or not _name_matches(match.memory, proposal.scope):
         return False, ""
-    if match.question and not _name_matches(match.question, " ".join(proposal.arguments["prompt"].split())):
+    if match.question and not _name_matches(match.question, proposal.arguments["prompt"]):
         return False, ""
     if match.confidence_below is not None and (
         proposal.confidence is None or proposal.confidence >= match.confidence_below
@@ -78,9 +78,10 @@ def matches(rule: Rule, proposal: Proposal) -> tuple[Answer, str]:
 
 
 def _name_matches(patterns: str | list[str] | None, name: str) -> bool:
-    return not patterns or (
-        bool(name) and any(fnmatchcase(name.lower(), pattern.lower()) for pattern in listed(patterns))
-    )
+    if not patterns:
+        return True
+    folded = " ".join(name.lower().split())  # the parser has done the same to the patterns' spaces
+    return bool(folded) and any(fnmatchcase(folded, pattern.lower()) for pattern in listed(patterns))
 
 
 def _labels_match(rule: Rule, proposal: Proposal) -> bool:

@@ -137,6 +137,12 @@ def test_anything_is_a_rule_that_reads_back_the_same_or_a_refusal_that_names_a_p
     assert place
 
 
+@pytest.mark.parametrize("part", ["workflow", "action", "category"])
+def test_a_hold_matches_a_name_that_has_two_spaces_in_a_row(part):
+    proposal = Proposal(workflow="pay  out", action="pay  out", category="pay  out")
+    assert judge([rule("allow"), rule("hold", **{part: "pay  out"})], proposal).held
+
+
 def test_a_rule_reads_as_a_sentence():
     big = {"action": "refund", "arguments": {"amount": {"gt": "500"}}}
     made = policy_parser.rule(
