@@ -94,8 +94,11 @@ def test_an_aborted_action_is_recorded_within_its_grace_or_else_late(system, wor
     for run in runs:
         system.api.wait(run, "aborted")
     assert (system.api.steps(prompt)[-1]["status"], system.entries(prompt, "late_result")) == ("completed", [])
+    assert system.api.items("/alerts", run=prompt) == []
     for run in (slow, slow_async):
         assert effect_states(system, run) == ["possibly_done"]
+        (alarm,) = system.api.items("/alerts", run=run)
+        assert "may have gone through: its run was aborted during the call" in alarm["sentence"]
         world.release(run)
         system.entry(run, "late_result")
         assert effect_states(system, run) == ["done"]
