@@ -26,6 +26,7 @@ class Rescuer:
     def __init__(self) -> None:
         self._not_before = 0.0
         self._last_round: tuple[float, datetime] | None = None
+        self._disconnected_since: dict[str, datetime] = {}  # by worker
 
     def after_outage(self) -> None:
         """Gives every worker a whole lease to report back, since none could renew its lease during the outage."""
@@ -45,8 +46,7 @@ class Rescuer:
         dead = {worker for worker in beats if heartbeat.known_dead(worker)}
         # A heartbeat far in the future is one from before the clock was set back.
         live = {worker for worker, beat in beats.items() if abs(now - beat) <= lease}
-        # A worker that is frozen or cut off keeps its connections, and one that only lost them has had two more beats.
-        live -= heartbeat.disconnected([worker for worker in live if now - beats[worker] > lease / 2])
+        live -= self._gone([worker for worker in live if now - beats[worker] > lease / 4], now, lease / 4)
         live |= set(filter(heartbeat.in_this_process, beats))
         lost = [(run, life) for run, worker, life in held if worker in dead or not (patient or worker in live)]
         for run, life in lost:
@@ -56,6 +56,15 @@ class Rescuer:
                 heartbeat.forget(worker)
         self._last_round = (time.monotonic(), backend.now() if lost else now)
         return False
+
+    def _gone(self, overdue: list[str], now: datetime, least: timedelta) -> set[str]:
+        """Returns those of these workers that have had no connection in any round for that long.
+
+        A worker that is frozen or cut off keeps its connections, and one whose connections were closed opens others.
+        """
+        since = {worker: self._disconnected_since.get(worker, now) for worker in heartbeat.disconnected(overdue)}
+        self._disconnected_since = since
+        return {worker for worker in since if now - since[worker] >= least}
 
     def _was_stalled(self, now: datetime) -> bool:
         """Returns whether the database or this machine stood still without an error, or the clock was set."""

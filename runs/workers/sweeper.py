@@ -69,7 +69,7 @@ class Loop:
             self._nudged.clear()
             if not any([self._do(job) for job in self._jobs]):  # noqa: C419 - every job gets its turn
                 backend.release()
-                self._nudged.wait(self._interval)
+                self._nudged.wait(min(self._interval, INTERVAL) if self._down else self._interval)
         backend.disconnect()
 
     def _do(self, job: Job) -> bool:

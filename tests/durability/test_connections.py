@@ -1,6 +1,7 @@
 """A worker's connections to PostgreSQL: few, shared, and never waited on for ever."""
 
 import secrets
+import time
 
 import psycopg
 import pytest
@@ -95,6 +96,24 @@ def test_half_a_lease_of_silence_is_enough_only_for_a_worker_whose_connections_h
 
         until(lambda: set_heartbeats_half_a_lease_back() or rescued(killed))
         assert (rescued(frozen), rescued(pooled)) == ([], [])
+
+
+def test_a_worker_whose_connections_are_closed_again_and_again_keeps_its_runs(system, world, url, admin):
+    lease = {"HOLDSHORT_LEASE_SECONDS": 8}
+    system.serve(**lease)
+    system.worker(HOLDSHORT_DATABASE_URL=f"{url}?application_name=closed", **lease)
+    run = system.start("thinking")
+    world.hanging(run)
+    close = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'closed'"
+
+    for _ in range(20):
+        until(lambda: admin.execute(close).fetchall())
+        admin.execute("UPDATE runs_worker SET beat_at = clock_timestamp() - interval '4.1 s'")
+        time.sleep(0.15)  # for a rescuer to see it with no connection
+
+    world.release(run)
+    system.output(run)
+    assert (system.entries(run, "rescued"), world.count(f"{run}.think")) == ([], 1)
 
 
 def test_everything_works_through_pgbouncer_in_transaction_mode(deployment, postgres, tmp_path):
