@@ -108,10 +108,11 @@ def preview(user: User, written: Mapping[str, Json]) -> Preview:
         lack = conditions.lack_of_workers(rule.workflow)
         return Preview(sentence, int(bool(lack)), [], 0, lack, warnings(rule))
     subjects, cutoff = conditions.matching_subjects(rule).filter(permissions.of_teams(user)), clock.now() - rule.after
-    due = subjects.filter(began__lte=cutoff)
-    oldest = due.order_by("began").values_list("of_run", "of_workflow", "began")[:PREVIEWED]
-    later = subjects.filter(began__gt=cutoff).count()
-    return Preview(sentence, due.count(), [AlertMatch(*row) for row in oldest], later, warnings=warnings(rule))
+    # One query, because `began` may take a subquery for each run, and every filter on it would repeat that.
+    found = list(subjects.order_by("began").values_list("of_run", "of_workflow", "began"))
+    due = [row for row in found if row[2] <= cutoff]
+    oldest = [AlertMatch(*row) for row in due[:PREVIEWED]]
+    return Preview(sentence, len(due), oldest, len(found) - len(due), warnings=warnings(rule))
 
 
 def warnings(rule: AlertRule) -> list[str]:

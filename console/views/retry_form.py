@@ -3,7 +3,7 @@
 from django.http import HttpRequest
 
 from holdshort.console.ui import diff, form_changes, schema_form
-from holdshort.runs.enums import MemoryKind, StepStatus
+from holdshort.runs.enums import StepStatus
 from holdshort.runs.errors import Invalid
 from holdshort.runs.models import Run
 from holdshort.runs.operations import corrections
@@ -26,7 +26,7 @@ class CorrectionForm:
     def __init__(self, run: Run, history: History, number: int, *, first: str = "") -> None:
         step = history.latest_version(number)
         read = {m.key for m in memory_queries.reads(memory_queries.recall_of(history), step)} if step else set()
-        before = [m for m in memory_queries.recall_of(history).at(number - 1) if m.kind == MemoryKind.FACT]
+        before = memory_queries.recall_of(history).facts_at(number - 1)
         facts = sorted(before, key=lambda fact: (fact.key != first, fact.key not in read))
         self.first, self.unlisted = first, max(len(facts) - MAX_FACTS, 0)
         stored = {fact.key: fact.value for fact in facts[:MAX_FACTS]}

@@ -58,7 +58,8 @@ def earlier_edits(history: History, from_step: int, keep: Collection[str] = ()) 
 
 def kept_events(history: History, from_step: int, drop: Collection[int] = ()) -> list[KeptEvent]:
     """Returns the events that are unconsumed after a rewind to this step. Those in `drop` are marked."""
-    last = ((step.number, step.attempts[-1].body) for step in history.steps if step.attempts)
+    steps = history.steps if history.events else ()
+    last = ((step.number, step.attempts[-1].body) for step in steps if step.attempts)
     consumers = {body.event: number for number, body in last if isinstance(body, payloads.StepCompleted)}
     found = [
         KeptEvent(
@@ -112,7 +113,7 @@ def _of_steps(history: History, from_step: int) -> Iterator[EarlierEdit]:
 
 
 def _at_gates(history: History, from_step: int) -> Iterator[EarlierEdit]:
-    for step in history.steps[from_step - 1 :]:
+    for step in (step for step in history.steps[from_step - 1 :] if step.gates):
         gate = next((gate for gate in reversed(step.gates) if gate.verdict == Verdict.EDIT), None)
         if gate and gate.decided and not step.effect:  # an action that was called is listed as a side effect
             changed = {name: change["to"] for name, change in gate.decided.changes.items()}

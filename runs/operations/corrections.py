@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from holdshort.runs.enums import MemoryKind, StepKind, StepStatus
+from holdshort.runs.enums import StepKind, StepStatus
 from holdshort.runs.errors import Invalid
 from holdshort.runs.models import CatalogueEntry, Run
 from holdshort.runs.operations import catalogue
@@ -100,7 +100,7 @@ def fill(rewound: payloads.Rewound, corrections: Corrections, *, run: Run, histo
 def _memory(rewound: payloads.Rewound, corrections: Corrections, history: History, number: int) -> None:
     if not corrections.memory and not corrections.forget:
         return
-    known = {m.key: m for m in recall_of(history).at(number - 1) if m.kind == MemoryKind.FACT}
+    known = {fact.key: fact for fact in recall_of(history).facts_at(number - 1)}
     rewound.memory = facts(corrections.memory)
     for write in rewound.memory:
         if old := known.get(key := write["key"]):

@@ -72,6 +72,8 @@ class Plan:
     def siblings(self) -> list[Step]:
         """The steps that are set aside though they ran beside the chosen one, in other branches of an async run."""
         chosen = next((step for step in self.steps if step.number == self.from_step), None)
+        if chosen and not chosen.call:  # a sync run
+            return []
 
         def is_beside(step: Step) -> bool:
             if chosen is None or step.number < self.from_step:

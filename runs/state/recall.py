@@ -58,7 +58,14 @@ class MemoryReader:
 
     def at(self, checkpoint: int | None = None, *, edited: bool = True) -> list[Memory]:
         """Returns all that was known once that many steps were done, oldest first."""
-        own = self.history.memory(checkpoint, edited=edited)
+        return self._with_inherited(self.history.memory(checkpoint, edited=edited))
+
+    def facts_at(self, checkpoint: int) -> list[Memory]:
+        """Returns the facts among what `at` returns, without making two entries for every step."""
+        own = (memory for memory in self.history.written.at(checkpoint).values() if memory.kind == MemoryKind.FACT)
+        return self._with_inherited(sorted(own, key=lambda memory: memory.checkpoint))
+
+    def _with_inherited(self, own: list[Memory]) -> list[Memory]:
         shadowed = {memory.key for memory in own} if self._inherited else ()
         inherited = [memory for key, memory in self._inherited.items() if key not in shadowed]
         return [memory for memory in (*inherited, *own) if not memory.forgotten]
