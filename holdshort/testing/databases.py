@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from asgiref.local import Local
 from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connections
 
@@ -49,6 +50,7 @@ def using(database: dict[str, Any]) -> Iterator[None]:
 
 def _switch(database: dict[str, Any]) -> None:
     alias = runs_app().database
-    connections[alias].close()
-    del connections[alias]
+    connections.close_all()
+    # `del connections[alias]` would forget only this thread's, and those of `asyncio.to_thread` outlive a test.
+    connections._connections = Local(connections.thread_critical)  # type: ignore[attr-defined]
     connections.settings[alias] = connections.configure_settings({DEFAULT_DB_ALIAS: database})[DEFAULT_DB_ALIAS]

@@ -294,6 +294,7 @@ async def browse():
     await crash.aio()
 
 
+@pytest.mark.both  # so that the thread of `hs.attach.aio` has had another test's database
 def test_async_and_failed_steps_show_what_they_attached_in_any_storage(holdshort, console_user):
     memory = {"holdshort": {"BACKEND": "django.core.files.storage.InMemoryStorage"}}
     with override_settings(STORAGES=settings.STORAGES | memory):

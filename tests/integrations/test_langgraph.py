@@ -3,6 +3,7 @@
 import asyncio
 import operator
 import random
+import sys
 from typing import Annotated, Any
 
 import pytest
@@ -310,6 +311,8 @@ def test_a_graph_that_cannot_be_told_of_an_earlier_call_fails_rather_than_repeat
 def test_the_example_takes_no_reply_that_is_cut_off_for_its_answer(holdshort, model, monkeypatch):
     for name, value in model.env.items():
         monkeypatch.setenv(name, value)
+    for name in [name for name in sys.modules if name.startswith("holdshort.examples.agents.lang")]:
+        del sys.modules[name]  # it has the address of an earlier test's model
     from holdshort.examples.agents.langgraph_workflow import research_graph
 
     model.script = [CutOff({"content": "Half an"})]

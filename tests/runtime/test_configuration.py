@@ -86,7 +86,7 @@ def test_migrations_go_on_where_the_role_cannot_use_the_schema_of_pg_trgm(postgr
     postgres.drop_database(name)
 
 
-@pytest.mark.once
+@pytest.mark.only("sqlite")
 @pytest.mark.parametrize(
     ("version", "warned"),
     [
