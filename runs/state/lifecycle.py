@@ -1,6 +1,6 @@
 """A run's status, and what it waits for. This part of the history is small, so the run's row has a copy."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, NotRequired, TypedDict
 
@@ -84,19 +84,13 @@ class Lifecycle:
             changes["concurrent"] = True
         if not changes:
             return self
-        following = self._with(**changes)
+        following = replace(self, **changes)
         if following.outside and not (following.wait or following.ended):
             for_agent = Wait(kind=WaitsOn.AGENT, step=1, name="", gate=None, until=None)
-            return following._with(wait=for_agent, since=stamp(entry.at))
+            return replace(following, wait=for_agent, since=stamp(entry.at))
         if (following.status, following.runnable) != (self.status, self.runnable) or not self.since:
-            return following._with(since=stamp(entry.at))
+            return replace(following, since=stamp(entry.at))
         return following
-
-    def _with(self, **changes: Any) -> "Lifecycle":
-        """Does what `dataclasses.replace` does, in a fraction of its time."""
-        changed = object.__new__(Lifecycle)
-        vars(changed).update(vars(self), **changes)
-        return changed
 
     def _label_changes(self, body: payloads.Payload) -> dict[str, Any]:
         """Returns the changes to `labels` and `masked`. Labels are only ever added, even by a rewind."""
