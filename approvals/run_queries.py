@@ -15,6 +15,7 @@ from holdshort.approvals.access import masks, permissions
 from holdshort.approvals.access.masker import Masker
 from holdshort.approvals.access.models import User
 from holdshort.runs.apps import runs_app
+from holdshort.runs.db import backend
 from holdshort.runs.enums import MASK, Status
 from holdshort.runs.journal import reader
 from holdshort.runs.journal.transitions import descendants
@@ -258,5 +259,5 @@ def search_facts(user: User, query: str, limit: int) -> list[facts.Fact]:
 
 def heads(run_ids: list[str]) -> list[tuple[str, int]]:
     """Returns each run's id and head. It takes no user, since it only tells a long poll when to ask its view again."""
-    chunks = (run_ids[first : first + 5000] for first in range(0, len(run_ids), 5000))
+    chunks = backend.chunks(run_ids, 5000)
     return [row for chunk in chunks for row in Run.objects.filter(id__in=chunk).values_list("id", "head")]

@@ -109,8 +109,7 @@ def require_intact() -> None:
 def prune(trees: Sequence[Tree], *, actor: str) -> int:
     """Deletes the trees, except any that changed since it was chosen. Returns how many runs were deleted."""
     signer, deleted = seals.key(), 0
-    for first in range(0, len(trees), _CHUNK):
-        chosen = trees[first : first + _CHUNK]
+    for chosen in backend.chunks(trees, _CHUNK):
         with backend.atomic():
             roots = [tree[0][0] for tree in chosen]
             sensitive = Run.objects.filter(id__in=roots, masked=True).values("schedule")
@@ -135,9 +134,9 @@ def _members(roots: Sequence[str]) -> QuerySet[Run]:
 
 
 def _trees(roots: list[str]) -> Iterator[Tree]:
-    for first in range(0, len(roots), _CHUNK):
+    for chunk in backend.chunks(roots, _CHUNK):
         trees: dict[str, Tree] = {}
-        members = _members(roots[first : first + _CHUNK]).order_by("path", "id")
+        members = _members(chunk).order_by("path", "id")
         for root, run, head, hash in members.values_list("root", "id", "head", "hash"):
             trees.setdefault(root, []).append((run, head, hash))
         yield from trees.values()

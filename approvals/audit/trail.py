@@ -43,7 +43,7 @@ def by_time(found: QuerySet[JournalEntry]) -> Iterator[tuple[Entry, bool]]:
     No index has this order, so their ids are sorted once and kept, at 8 bytes each.
     """
     ids = array("q", found.order_by("at", "id").values_list("id", flat=True).iterator())
-    batches = (backend.among(ids[first : first + _BATCH], "bigint") for first in range(0, len(ids), _BATCH))
+    batches = (backend.among(chunk, "bigint") for chunk in backend.chunks(ids, _BATCH))
     queries = ((f"{_SELECT} WHERE id {among} ORDER BY at, id", [_INLINE, batch]) for among, batch in batches)
     return (each for query in queries for each in _completed(journal_sql.read_entries(*query)))
 
