@@ -30,6 +30,7 @@ from holdshort.runs.engine.guards import copy_container
 from holdshort.runs.engine.loop import WorkflowLoop, running
 from holdshort.runs.sdk.context import Arguments
 from holdshort.runs.sdk.definitions import Action, Attemptable, Permit, Step
+from holdshort.runs.sdk.finalizers import in_finalizer
 from holdshort.runs.sdk.outcomes import Decision, UsageError
 from holdshort.runs.state import payloads
 
@@ -174,7 +175,8 @@ class AsyncContext(WorkflowContext):
 
     def helper_started(self, thread: Any) -> None:
         # Between two runs of the loop, it is the engine that starts threads. For anyio's, see `anyio_calls`.
-        if asyncio._get_running_loop() is self.loop and not type(thread).__module__.startswith("anyio."):
+        by_the_body = asyncio._get_running_loop() is self.loop and not in_finalizer()
+        if by_the_body and not type(thread).__module__.startswith("anyio."):
             self.loop.helpers.append(thread)
 
     def start_timer(self, delay: timedelta) -> asyncio.Future[None]:

@@ -15,6 +15,7 @@ from functools import cache
 from typing import Any, NoReturn, Protocol
 
 from holdshort.runs.engine.guards import BranchGuards
+from holdshort.runs.sdk.finalizers import in_finalizer
 
 _MAX_ROUNDS = 100_000  # of callbacks that schedule more callbacks, with no durable call's result in between
 _MAX_HELPER_SECONDS = 30
@@ -27,6 +28,8 @@ _IO_METHODS = """
 _IO_EVENTS = frozenset(
     ("socket.connect", "socket.getaddrinfo", "http.client.send", "subprocess.Popen", "os.system", "holdshort.request")
 )
+# A RuntimeError, since that is what a finalizer gets on a thread with no loop.
+_NOT_FOR_FINALIZERS = "A finalizer cannot use a workflow's event loop, since a replay would not repeat it."
 _thread = threading.local()
 
 
@@ -144,6 +147,8 @@ class WorkflowLoop(_AbstractLoop):  # type: ignore[misc]
         return handle
 
     def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> asyncio.TimerHandle:
+        if in_finalizer():
+            raise RuntimeError(_NOT_FOR_FINALIZERS)
         timer = _Timer(self.now + delay, callback, args, self, context)
         if delay <= 0:
             self._ready.append(timer)
@@ -173,6 +178,9 @@ class WorkflowLoop(_AbstractLoop):  # type: ignore[misc]
         return future
 
     def create_task(self, coro: Any, *, name: Any = None, context: Any = None, **_: Any) -> asyncio.Task[Any]:
+        if in_finalizer():
+            coro.close()
+            raise RuntimeError(_NOT_FOR_FINALIZERS)
         branch = Branch(self.branch) if self._serial else self.root
         self._serial += 1
         task = _Task(coro, self._serial, branch, loop=self, name=name, context=context)
@@ -237,7 +245,8 @@ def _install_hooks() -> None:
     from anyio._backends._asyncio import AsyncIOBackend  # slow to import, and only async workflows need it
 
     def refuse_blocking_io(event: str, _: object) -> None:
-        if event in _IO_EVENTS and (loop := getattr(_thread, "refusing_io", None)) and not _in_logging():
+        loop = event in _IO_EVENTS and getattr(_thread, "refusing_io", None)
+        if loop and not (_in_logging() or in_finalizer()):
             loop.refuse_io()
 
     def set_of_tasks(items: Iterable[Any] = ()) -> set[Any]:

@@ -10,7 +10,7 @@ from holdshort.runs.engine.body import WorkflowContext, completed, failure, find
 from holdshort.runs.engine.claim import Stop
 from holdshort.runs.engine.execution import Execution
 from holdshort.runs.engine.scheduler import Scheduler
-from holdshort.runs.sdk import context, origins
+from holdshort.runs.sdk import context
 from holdshort.runs.sdk.definitions import Workflow
 from holdshort.runs.state import payloads
 
@@ -37,7 +37,7 @@ def play(execution: Execution) -> payloads.Completed | payloads.Failed | None:
     body, outcome = WorkflowContext(execution), None
     token = context.place.set(body)
     context.executing.add(body)
-    origins.watch(context.place.get)
+    context.watch()
     try:
         target, (args, kwargs) = body.durably(prepare)
         with project_connections.as_in_a_request() if in_project() else nullcontext():

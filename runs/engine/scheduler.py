@@ -28,7 +28,7 @@ from holdshort.runs.engine.jobs import Job
 from holdshort.runs.engine.user_code import Outcome
 from holdshort.runs.enums import StepStatus, WaitsOn
 from holdshort.runs.operations import scopes
-from holdshort.runs.sdk import context, origins
+from holdshort.runs.sdk import context
 from holdshort.runs.sdk.outcomes import UsageError
 from holdshort.runs.state import payloads
 from holdshort.runs.state.steps import Step
@@ -190,7 +190,7 @@ class Scheduler:
         body, self._name = self._body, self.history.started.workflow
         context.place.set(body)
         context.executing.add(body)
-        origins.watch(context.place.get)
+        context.watch()
         with self._failing_the_run():
             target, arguments = bodies.WorkflowContext.durably(body, bodies.prepare)
             if self.history.steps and not self.history.steps[0].call:

@@ -13,7 +13,7 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
 from holdshort.runs.enums import StepKind
-from holdshort.runs.sdk import origins
+from holdshort.runs.sdk import finalizers, origins
 from holdshort.runs.sdk.outcomes import Attempt, Decision, UsageError
 
 if TYPE_CHECKING:
@@ -119,9 +119,17 @@ calls: set[StepContext] = set()
 """The calls of steps that are in progress, which are process-wide for the same reason."""
 
 
+def watch() -> None:
+    """From now on, tells the code of a run from the threads that it starts, and from finalizers that interrupt it."""
+    origins.watch(place.get)
+    finalizers.watch()
+
+
 def engine() -> Engine | None:
     """Returns the engine if the caller is a workflow's body, or else None."""
     here = place.get()
+    if finalizers.in_collection() and (here or executing):
+        raise RuntimeError("A durable call was made by code that the garbage collector closed. It belongs to no run.")
     if isinstance(here, StepContext):
         return None
     thread = threading.get_ident()

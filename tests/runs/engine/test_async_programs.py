@@ -140,9 +140,10 @@ def test_a_generated_program_ends_as_its_replay_does(holdshort, seed):
     perhaps_crash()
     run = holdshort.start(program, generate(chance, "p", 3))
     for _ in range(300):
-        assert all(trace == passes[-1][: len(trace)] for trace in passes), "a pass did not repeat the one before it"
         if run.status not in ("waiting", "completed"):
             pytest.fail(f"The run is {run.status}: {run.error}")
+        for trace in passes:
+            assert trace == passes[-1][: len(trace)], "a pass did not repeat the one before it"
         perhaps_crash()
         if rewinds < 2 and run.steps and chance.random() < (0.5 if run.status == "completed" else 0.1):
             rewinds += 1
