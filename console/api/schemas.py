@@ -121,7 +121,7 @@ class Step(BaseModel):
         wrote = last.shared_writes if last and step.status == StepStatus.COMPLETED else []
         return cls(
             **{name: getattr(step, name) for name in ("number", "name", "kind", "status", "error", "source")},
-            attempts=len(step.attempts),
+            attempts=len(step.attempts) + step.calling,  # an attempt is recorded when it ends
             arguments=step.shown_arguments,
             output=plain(step.output),
             reads=[Memory.of(read) for read in memory_queries.reads(recall, step)],

@@ -5,7 +5,7 @@ from django.db.models import QuerySet
 from holdshort.runs.enums import SYSTEM, Status, WaitsOn
 from holdshort.runs.errors import Conflict
 from holdshort.runs.journal.transitions import Transition, descendants
-from holdshort.runs.models import Effect, EffectPlace, Run
+from holdshort.runs.models import Effect, EffectPlace, EffectState, Run
 from holdshort.runs.operations import continuation, effects, reasons
 from holdshort.runs.operations.gatekeeper import withdraw_gates
 from holdshort.runs.state import payloads
@@ -62,14 +62,27 @@ def honour_abort(tx: Transition) -> None:
 
 
 def end(tx: Transition, ending: payloads.Completed | payloads.Failed | payloads.Aborted, *, actor: str) -> None:
-    withdraw_gates(tx, f"The run {'was ' if isinstance(ending, payloads.Aborted) else ''}{ending.kind}.")
-    if tx.life.undoing and tx.history.undo:
-        stop_undoing(list(tx.history.undo.pending))
+    aborted = isinstance(ending, payloads.Aborted)
+    withdraw_gates(tx, f"The run {'was ' if aborted else ''}{ending.kind}.")
+    if tx.life.undoing and (undo := tx.history.undo):
+        stop_undoing(list(undo.pending))
+        if aborted and undo.pending and (tx.life.abort or not undo.gate):  # nobody saw a gate opened after the request
+            for effect in Effect.objects.filter(id=undo.pending[0], undo_started=True):
+                effects.alarm(tx, effect, "may not have been undone: its run was aborted during the undo.")
     tx.append(ending, actor=actor)
     if tx.run.step and not isinstance(ending, payloads.Completed) and effects.any_of(tx.run):
+        if aborted:
+            _alarm_unasked_doubts(tx)
         effects.detach(tx.run)
     if tx.run.parent_id and not tx.run.set_aside:
         _tell_parent(tx, tx.other(tx.run.parent_id), ending)
+
+
+def _alarm_unasked_doubts(tx: Transition) -> None:
+    """Raises an alarm for each action that is possibly done and has no gate to say so, since none will open now."""
+    for effect in tx.run.effects.filter(state=EffectState.POSSIBLY_DONE, place=EffectPlace.ATTACHED):
+        if not ((step := tx.history.step(effect.step)) and step.gate):
+            effects.alarm(tx, effect, "may have gone through: its run was aborted during the call.")
 
 
 def stop_undoing(pending: list[str]) -> None:

@@ -141,7 +141,9 @@ def record_late(tx: Transition, call: Call, result: list[Json], wrote: StepConte
             withdraw_gates(owner, "The action's result arrived after all.", step=effect.step)
     owner.append(entry, actor=actor, step=effect.step)
     if entry.stands:
-        runs_app().gatekeeper.alarm(
-            owner,
-            f"“{effect.action if owner.life.masked else effect.title}” went through late, and no step accounts for it.",
-        )
+        alarm(owner, effect, "went through late, and no step accounts for it.")
+
+
+def alarm(tx: Transition, effect: Effect, what_happened: str) -> None:
+    """Raises an alarm about the effect. Its title may hold sensitive values, so a masked run gives only the action."""
+    runs_app().gatekeeper.alarm(tx, f"“{effect.action if tx.life.masked else effect.title}” {what_happened}")

@@ -7,14 +7,13 @@ import time
 from collections.abc import Callable
 from datetime import timedelta
 
-from holdshort.runs.apps import runs_app
 from holdshort.runs.conf import tuning
 from holdshort.runs.db import statements
 from holdshort.runs.db.clock import clock
 from holdshort.runs.engine import user_code
 from holdshort.runs.enums import Status
 from holdshort.runs.journal.transitions import transition
-from holdshort.runs.models import EffectState, Run
+from holdshort.runs.models import Run
 from holdshort.runs.operations import abort
 from holdshort.runs.state import payloads
 from holdshort.runs.state.entries import stamp
@@ -95,17 +94,11 @@ def _fail_blocked(held: HeldRun, line: str) -> None:
 
 
 def release(run_id: str, claim: str, *, why: str) -> None:
-    """Releases a run without waiting for its thread, unless its claim has changed.
-
-    If that ends the run, no gate will ask about an action that was under way, so an alarm is raised.
-    """
+    """Releases a run without waiting for its thread, unless its claim has changed."""
     with transition(run_id) as tx:
         if tx.life.claim == claim:
             tx.append(payloads.Released(why=why), actor=f"worker:{tx.life.worker}")
             abort.honour_abort(tx)
-            for effect in tx.run.effects.filter(state=EffectState.POSSIBLY_DONE) if tx.life.ended else ():
-                what = effect.action if tx.life.masked else effect.title
-                runs_app().gatekeeper.alarm(tx, f"“{what}” may have gone through: its run was aborted during the call.")
 
 
 class LoopMonitor:
