@@ -63,11 +63,14 @@ export function warn(source, text) {
 
 export const toast = (text) => warn(document.body, text);
 
+function failure(status) {
+  if (status === 413) return "This is more than one request may hold (HOLDSHORT_MAX_REQUEST_BYTES). Make it shorter.";
+  if ([0, 502, 503, 504].includes(status)) return "The server did not answer. What you typed is still here: try again in a moment.";
+  return `The server answered with error ${status}. What you typed is still here. If this happens again, the server's log has the cause.`;
+}
+
 for (const name of ["htmx:sendError", "htmx:responseError"]) {
-  document.addEventListener(name, ({ detail: { elt, xhr } }) => {
-    const tooLarge = "This is more than one request may hold (HOLDSHORT_MAX_REQUEST_BYTES). Make it shorter.";
-    warn(elt, xhr.status === 413 ? tooLarge : "The server did not answer. What you typed is still here: try again in a moment.");
-  });
+  document.addEventListener(name, ({ detail: { elt, xhr } }) => warn(elt, failure(xhr.status)));
 }
 
 // Selected rows are ticked `name="id"` checkboxes. A form that contains a `data-picked` counter sends them too.

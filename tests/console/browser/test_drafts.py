@@ -260,6 +260,17 @@ def test_a_send_that_waits_for_its_preview_is_called_off_by_more_typing(page, ap
     assert api.get(f"/gates/{gate['id']}").json()["status"] == "open"
 
 
+@pytest.mark.parametrize(("status", "words"), [(500, "answered with error 500"), (502, "did not answer")])
+def test_a_failed_send_names_the_failure_and_keeps_what_was_typed(page, api, status, words):
+    with page.context.new_page() as tab:  # Chromium logs the failure as an error, which `page` must not
+        lower_to_120(tab, refund(api))
+        expect(tab.locator("#changes")).to_contain_text("480 to 120")
+        tab.route("**/decision/", lambda route: route.fulfill(status=status))
+        tab.keyboard.press("Control+Enter")
+        expect(tab.locator(".refusal")).to_contain_text(words)
+        expect(tab.locator("[name='arguments.amount']")).to_have_value("120")
+
+
 def test_what_a_verdict_will_do_is_said_beside_it(page, api):
     visit(page, f"/gates/{refund(api)['id']}/")
     for verdict, words in (("skip", "The action is not taken."), ("abort", "The run and its children end here.")):
