@@ -27,6 +27,7 @@ from holdshort.runs.sdk.outcomes import Duration
 from holdshort.runs.values import encode, plain
 from holdshort.runs.values.durations import parse_duration
 from holdshort.runs.workers import rescuer
+from holdshort.runtime import celery_tasks
 from holdshort.testing.handles import RunHandle, ScopeHandle
 
 STARTER = "starter"
@@ -64,6 +65,7 @@ class Harness(Host):
 
     def __enter__(self) -> Self:
         logging.getLogger().addHandler(logs.handler)
+        celery_tasks.separate_join_guard()  # as a worker does
         return self
 
     def __exit__(self, *error: object) -> None:

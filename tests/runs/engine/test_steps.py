@@ -7,6 +7,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import pytest
+from celery import Celery
 
 import holdshort as hs
 from holdshort.runs.conf import tuning
@@ -273,3 +274,35 @@ def test_sleep_and_events_wait_without_a_worker(holdshort):
 def test_options_are_checked_at_definition(define, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         define()
+
+
+@pytest.mark.once
+def test_a_step_gets_its_eager_tasks_result_while_another_steps_task_runs(holdshort):
+    app, begun, got = Celery(broker="memory://", set_as_current=False), threading.Event(), threading.Event()
+    app.conf.task_always_eager = True
+
+    @app.task(lazy=False, shared=False)
+    def slow():
+        begun.set()
+        return got.wait(60)
+
+    @app.task(lazy=False, shared=False)
+    def quick():
+        return "sent"
+
+    @hs.step(retries=0)
+    def first() -> bool:
+        return slow.delay().get()
+
+    @hs.step(retries=0)
+    def second() -> str:
+        try:
+            return begun.wait(60) and quick.delay().get()
+        finally:
+            got.set()
+
+    @hs.workflow
+    async def both() -> list:
+        return await asyncio.gather(first.aio(), second.aio())
+
+    assert holdshort.start(both).output == [True, "sent"]
