@@ -34,13 +34,12 @@ def user() -> None:
 def add_user(name: str, role: str, groups: tuple[str, ...], password_stdin: bool) -> None:
     """Add a user. An agent needs no password."""
     open_database()
-    from holdshort.approvals.access import accounts, project
+    from holdshort.approvals.access import administration
     from holdshort.approvals.access.models import Role
     from holdshort.runs.conf import in_project
 
     password = _password(password_stdin, ask=role != "agent" and not in_project() and sys.stdin.isatty())
-    add = project.add if in_project() else accounts.add_user
-    added = add(name, role=Role(role), groups=groups, password=password, actor=SYSTEM)
+    added = administration.add_as(name, role=Role(role), groups=groups, password=password, actor=SYSTEM)
     only_tokens = "" if password or added.subject else " With no password, they can only use tokens."
     click.echo(f"Added {added.name}, with the role {role}.{only_tokens}")
 
@@ -70,16 +69,13 @@ def change_user(
 ) -> None:
     """Change a user's role, groups, password or link to Slack, or disable them."""
     open_database()
-    from holdshort.approvals.access import accounts, project
+    from holdshort.approvals.access import accounts, administration
     from holdshort.approvals.access.models import Role
-    from holdshort.runs.conf import in_project
 
     password = _password(password_stdin, ask=ask)
-    if in_project():
-        project.check_change(name, password=password, role=role, groups=groups or no_groups or None, active=active)
     tokens = accounts.find(name).tokens.filter(revoked_at=None)
     had = tokens.count()
-    changed = accounts.change_user(
+    changed = administration.change_as(
         name,
         role=Role(role) if role else None,
         groups=groups if groups or no_groups else None,
