@@ -18,6 +18,7 @@ from tests.support.waits import until
 
 LOOKS = 40
 NEXT = " (next page)"
+FOR_ADMINS = ("/settings/user/", "/settings/channels/new/")
 ORDER = crowd.FIRST_ORDER + crowd.FAILED + 1234  # of one run that ended three months ago
 SEARCHES = {"nothing": "nowhere", "one run": str(ORDER), "most": "order", "only old runs": "warranty"}
 _AUDIT_FILTERS = [
@@ -79,7 +80,7 @@ def measure(deployment: Deployment) -> Iterator[Figure]:
     from holdshort.runs.models import JournalEntry, Run
     from holdshort.runs.search import indexer
 
-    browser = cluster.sign_in("ada")
+    admin, browser = cluster.sign_in("ada"), cluster.sign_in("bob")  # an operator's queries also filter by team
     User.objects.filter(name="ada").update(role=Role.ADMIN)
     store.add(User.objects.get(name="ada"), {"name": "refunds", "match": {"action": "refund"}, "effect": "hold"})
     until(job.latest)  # the server's first verification: the copies that follow have no sound chains
@@ -103,7 +104,7 @@ def measure(deployment: Deployment) -> Iterator[Figure]:
     serve()
     cluster.worker(4)
     yield from first_openings(browser)
-    yield from every_page(browser, *(Gate.objects.get(run=run).id for run in ("parked", "finished")))
+    yield from every_page(browser, admin, *(Gate.objects.get(run=run).id for run in ("parked", "finished")))
     unserved = [timed(browser, "/search/?q=z") for _ in range(LOOKS)]
     yield Figure("p95 of a search for one letter, which no index serves", quantiles(unserved, n=20)[-1], "ms")
 
@@ -120,10 +121,11 @@ def first_openings(browser: httpx.Client) -> Iterator[Figure]:
     yield Figure("first opening of its memory, which folds it whole", timed(browser, "/runs/long/memory/"), "ms")
 
 
-def every_page(browser: httpx.Client, gate: str, settled: str) -> Iterator[Figure]:
-    asked = {page: (_followed(browser, page), None) for page in addresses(gate, settled)} | FORMS
+def every_page(operator: httpx.Client, admin: httpx.Client, gate: str, settled: str) -> Iterator[Figure]:
+    asked = {page: (_followed(operator, page), None) for page in addresses(gate, settled)} | FORMS
     highs, firsts = [], []
     for name, (address, fields) in asked.items():
+        browser = admin if address.startswith(FOR_ADMINS) else operator
         looks = [timed(browser, address, fields) for _ in range(LOOKS)]
         highs.append(quantiles(looks, n=20)[-1])
         firsts.append(looks[0])

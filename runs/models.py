@@ -107,7 +107,7 @@ class Run(models.Model):
             models.Index(fields=["created_at", "id"], name="run_newest"),
             models.Index(fields=["status", "created_at", "id"], name="run_by_status"),
             models.Index(fields=["workflow", "created_at", "id"], name="run_by_workflow"),
-            models.Index(fields=["workflow", "status"], name="run_counts"),
+            models.Index(fields=["status", "team", "workflow"], name="run_counts"),
             models.Index(fields=["id"], condition=Q(masked=True), name="run_masked"),
             models.Index(fields=["root"], condition=Q(parent__isnull=False), name="run_tree"),
             models.Index(

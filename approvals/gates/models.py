@@ -80,7 +80,7 @@ class Gate(models.Model):
             models.Index(fields=["urgency", "id"], condition=Q(status="open"), name="gate_inbox"),
             models.Index(fields=["opened_at"], condition=Q(status="open"), name="gate_longest_open"),
             models.Index(
-                fields=["assignee", "wanted_from", "not_from"], condition=Q(status="open"), name="gate_audience"
+                fields=["assignee", "wanted_from", "not_from", "team"], condition=Q(status="open"), name="gate_audience"
             ),
             models.Index(fields=["opened_at", "id"], name="gate_newest"),
             models.Index(fields=["settled_at", "id"], name="gate_settled"),
