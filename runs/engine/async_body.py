@@ -54,7 +54,7 @@ class AsyncContext(WorkflowContext):
         self.cancelled: deque[Call] = deque()
         self.file = ""  # the workflow's own
         self._may_work, self._closing = may_work, False
-        self._captured: list[asyncio.Future[Any]] | None = None  # a list while `aio` is making its call
+        self._captured: list[Call] | None = None  # a list while `aio` is making its call
 
     # Running
 
@@ -71,16 +71,25 @@ class AsyncContext(WorkflowContext):
                 raise FatalRunError(
                     "Deadlock", f"The workflow's body loops without waiting, at {self.waiting_lines()}. {remedy}"
                 )
-            if self.stopped or not (self.root and self.root.done()):
+            if self.stopped or not (self.root and self.root.done() and self._end_leftovers()):
                 return
-            # As `asyncio.run` does, cancel the tasks that are left when the workflow returns, and wait for them.
-            left: list[Any] = [] if self._closing else list(loop.tasks)
-            self._closing = True
-            left = left if loop.tasks else [c.future for c in self.calls.values() if c.future and not c.future.done()]
-            if not left:
-                return
-            for each in left:
-                each.cancel()
+
+    def _end_leftovers(self) -> bool:
+        """Ends some of what is left once the workflow has returned, and returns whether the loop has more to run.
+
+        As in `asyncio.run`, tasks are cancelled and waited for, and then generators are closed. A generator's cleanup
+        is cancelled only if nothing can wake it.
+        """
+        tasks, first, self._closing = self.loop.tasks, not self._closing, True
+        awaited = [call.future for call in self.calls.values() if call.future and not call.future.done()]
+        left: list[Any] = [task for task in tasks if first and not task.branch.is_cleanup] if tasks else awaited
+        if not (left or awaited):
+            left = [task for task in tasks if task.branch.is_cleanup]
+            for task in left:
+                task.branch.is_cleanup = False
+        for each in left:
+            each.cancel()
+        return bool(left) or (not tasks and self.loop.close_oldest_generator())
 
     def close(self) -> None:
         """Drops its references to the scheduler, its task and its calls, once it has stopped."""
@@ -129,12 +138,16 @@ class AsyncContext(WorkflowContext):
     # Durable calls
 
     async def aio(self, call: Callable[[], T]) -> T:
-        self._captured = captured = list[asyncio.Future[Any]]()
+        self._captured = captured = list[Call]()
         try:
             result = call()
         finally:
             self._captured = None
-        return cast(T, await captured[0]) if captured else result
+        if captured and captured[0].future:
+            result = await captured[0].future
+            if captured[0].errors:
+                raise captured[0].errors.pop()
+        return result
 
     def step(self, step: Step[..., Any], arguments: Arguments) -> Any:
         if self._captured is None:
@@ -180,7 +193,7 @@ class AsyncContext(WorkflowContext):
             self.loop.helpers.append(thread)
 
     def start_timer(self, delay: timedelta) -> asyncio.Future[None]:
-        return self._request(waits.sleep, [delay, "timer"])
+        return cast(asyncio.Future[None], self._request(waits.sleep, [delay, "timer"]).future)
 
     def durably(self, call: Callable[..., Any], *arguments: Any) -> Any:
         if call in _ANSWERED_AT_ONCE:
@@ -218,7 +231,7 @@ class AsyncContext(WorkflowContext):
         self.unrequested.discard(call.key)
         return call
 
-    def _request(self, function: Callable[..., Any], arguments: Iterable[Any]) -> asyncio.Future[Any]:
+    def _request(self, function: Callable[..., Any], arguments: Iterable[Any]) -> Call:
         call = self._new_call(function, arguments)
         self.calls[call.key], call.future = call, self.loop.create_future()
         call.future.add_done_callback(lambda future: self.cancelled.append(call) if future.cancelled() else None)
@@ -226,7 +239,7 @@ class AsyncContext(WorkflowContext):
         # A replay must know of an unverified result before it gets there, or an earlier branch could spawn or write.
         if (step := self.history.calls.get(call.key)) and step.unverified:
             self._at_once(call.resume)
-        return call.future
+        return call
 
     def _at_once(self, work: Callable[[], T]) -> T:
         if self.stopped:

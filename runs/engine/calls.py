@@ -58,6 +58,8 @@ class Call(Execution):
         vars(self).update(vars(run))
         self.key, self.branch = branch.next_key(), branch
         self.future: asyncio.Future[Any] | None = None  # None if the body gets the result at once, as of `hs.now()`
+        # The error for the body to take. On the future it would be in a cycle, and keep the frames that it has passed.
+        self.errors: list[Exception] = []
         self.guards = self._guards_at_request = branch.guards.in_force(run.guards)
         self.job: Job | None = None
         self.needs_thread: ThreadPool | None = None  # the pool in which it waits for room

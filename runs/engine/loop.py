@@ -7,9 +7,11 @@ import asyncio
 import contextvars
 import sys
 import threading
+import weakref
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
 from typing import Any, NoReturn, Protocol
@@ -18,6 +20,7 @@ from holdshort.runs.engine.guards import BranchGuards
 from holdshort.runs.sdk.finalizers import in_finalizer
 
 _MAX_ROUNDS = 100_000  # of callbacks that schedule more callbacks, with no durable call's result in between
+_UNWINDING_ROUNDS = 1000
 _MAX_HELPER_SECONDS = 30
 _NEVER_SECONDS = 100 * 365 * 86400  # a longer timer, such as `sleep(math.inf)`, is not recorded and never fires
 _IO_METHODS = """
@@ -46,6 +49,7 @@ class Branch:
         self.path, self.calls, self.tasks = path, 0, 0
         self.named: str = path or (parent.named if parent else "")  # the path of the nearest branch with a name
         self.last_step = 0  # the number of the last call whose result it got
+        self.is_cleanup: bool = bool(parent and parent.is_cleanup)  # it is part of closing a generator
         self.guards: BranchGuards = BranchGuards(parent.guards if parent else None)
         if parent and not path:
             parent.tasks += 1
@@ -78,6 +82,15 @@ class _Timer(asyncio.TimerHandle):
     sleep: asyncio.Future[None] | None = None
 
 
+@dataclass(slots=True)
+class _Generator:
+    """An async generator that the body has begun to read."""
+
+    get: Callable[[], AsyncGenerator[Any, Any] | None]  # a weak reference, until its last one has gone
+    reader: Branch
+    path: str  # of the branch that closes it, which does not depend on when that is
+
+
 _AbstractLoop: Any = asyncio.AbstractEventLoop  # its stubs demand every method, though only those below are needed
 
 
@@ -86,11 +99,12 @@ class WorkflowLoop(_AbstractLoop):  # type: ignore[misc]
         _install_hooks()
         self.now = now  # the time of the last result that the body got
         self.root = Branch()
-        self.tasks: dict[asyncio.Task[Any], None] = {}  # those that are not done, oldest first
+        self.tasks: dict[_Task, None] = {}  # those that are not done, oldest first
         self.helpers: list[threading.Thread] = []  # the threads that the body has started
         self.anyio_calls: set[object] = set()  # its calls of anyio's `to_thread` that are under way
         self._owner, self._serial = owner, 0
         self._names: Counter[str] = Counter()
+        self._generators: dict[int, _Generator] = {}  # by id, oldest first
         self._ready: deque[asyncio.Handle] = deque()
         self._called_from_thread = threading.Event()
 
@@ -103,25 +117,44 @@ class WorkflowLoop(_AbstractLoop):  # type: ignore[misc]
     def named_branch(self, name: str) -> Iterator[str]:
         """Moves the running task to a branch whose path depends on no task, since a library's tasks may change."""
         task: Any = asyncio.current_task(self)
-        outer, path = task.branch, f"{task.branch.named}/{name.replace('#', '')}"
-        self._names[path] += 1
-        task.branch = inner = Branch(outer, f"{path}~{self._names[path]}")
+        outer = task.branch
+        task.branch = inner = Branch(outer, self._numbered(f"{outer.named}/{name.replace('#', '')}"))
         try:
             yield inner.path
         finally:
             inner.guards.hand_to_parent()
             task.branch, outer.last_step = outer, inner.last_step or outer.last_step
 
+    def _numbered(self, path: str) -> str:
+        self._names[path] += 1
+        return f"{path}~{self._names[path]}"
+
     def run_until_idle(self, *, stop: Callable[[], bool] = bool, rounds: int = _MAX_ROUNDS) -> bool:
         """Runs callbacks until there are none, or `stop()` is true. Returns False if it gave up before then."""
-        with running(self):
-            for _ in range(rounds):
-                if stop() or not (self._ready or self._wait_for_helper()):
-                    return True
-                for _ in range(len(self._ready)):
-                    if not (handle := self._ready.popleft()).cancelled():
-                        handle._run()
-        return False
+        hooks = sys.get_asyncgen_hooks()
+        sys.set_asyncgen_hooks(self._generator_begun, self._generator_dropped)
+        try:
+            with running(self):
+                for _ in range(rounds):
+                    if stop() or not (self._ready or self._wait_for_helper()):
+                        return True
+                    for _ in range(len(self._ready)):
+                        if not (handle := self._ready.popleft()).cancelled():
+                            handle._run()
+            return False
+        finally:
+            sys.set_asyncgen_hooks(*hooks)
+
+    def unwind(self) -> None:
+        """Cancels all tasks and closes all generators, so that none of the body's code is left to run elsewhere."""
+        for _ in range(3):  # a `finally` may wait again
+            for task in [*self.tasks]:
+                task.cancel()
+            self.run_until_idle(rounds=_UNWINDING_ROUNDS)
+            while self.close_oldest_generator():
+                self.run_until_idle(rounds=_UNWINDING_ROUNDS)
+            if not self.tasks:
+                return
 
     def _wait_for_helper(self) -> bool:
         """Waits for a thread to which a library such as anyio has passed work, so that its timing decides nothing."""
@@ -134,6 +167,40 @@ class WorkflowLoop(_AbstractLoop):  # type: ignore[misc]
         else:
             self.helpers, self.anyio_calls = [], set()  # they are not working for the body, but run in the background
         return bool(self._ready)
+
+    # Async generators
+
+    def close_oldest_generator(self) -> bool:
+        """Starts closing the oldest generator that is unfinished, and returns whether there was one."""
+        for key, begun in [*self._generators.items()]:
+            generator: Any = begun.get()
+            if generator and generator.ag_frame:
+                self._close_generator(generator)
+                return True
+            del self._generators[key]
+        return False
+
+    def _generator_begun(self, generator: Any) -> None:
+        path = self._numbered(f"{self.branch.path}/closing {generator.__name__}")
+        self._generators.pop(id(generator), None)  # one that has finished and had the same address
+        self._generators[id(generator)] = _Generator(weakref.ref(generator), self.branch, path)
+
+    def _generator_dropped(self, generator: AsyncGenerator[Any, Any]) -> None:
+        """Closes a generator that the body has let go. If a replay would not let it go here, keeps it for the end."""
+        if begun := self._generators.get(id(generator)):
+            if asyncio._get_running_loop() is self and not in_finalizer():
+                self._close_generator(generator)
+            else:
+                begun.get = lambda: generator
+
+    def _close_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
+        async def close() -> None:
+            await generator.aclose()
+
+        begun = self._generators.pop(id(generator))
+        branch = Branch(begun.reader, begun.path)
+        branch.is_cleanup = True
+        self._start_task(close(), branch)
 
     # What asyncio calls
 
@@ -181,9 +248,11 @@ class WorkflowLoop(_AbstractLoop):  # type: ignore[misc]
         if in_finalizer():
             coro.close()
             raise RuntimeError(_NOT_FOR_FINALIZERS)
-        branch = Branch(self.branch) if self._serial else self.root
+        return self._start_task(coro, Branch(self.branch) if self._serial else self.root, name=name, context=context)
+
+    def _start_task(self, coro: Any, branch: Branch, **options: Any) -> asyncio.Task[Any]:
         self._serial += 1
-        task = _Task(coro, self._serial, branch, loop=self, name=name, context=context)
+        task = _Task(coro, self._serial, branch, loop=self, **options)
         self.tasks[task] = None
         task.add_done_callback(self._task_done)
         return task

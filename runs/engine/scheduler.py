@@ -34,7 +34,6 @@ from holdshort.runs.state import payloads
 from holdshort.runs.state.steps import Step
 
 POLL_SECONDS = 0.1  # how often to look for decisions and due timers while other branches are at work
-_CLOSING_ROUNDS = 1000
 
 
 class Scheduler:
@@ -245,7 +244,8 @@ class Scheduler:
                 try:
                     call.future.set_result(call.result())
                 except (*bodies.FROM_THE_RECORD, UsageError) as error:
-                    call.future.set_exception(error)
+                    call.errors.append(error)
+                    call.future.set_result(None)
                 assert step.ended_at is not None
                 body.loop.now = max(body.loop.now, step.ended_at.timestamp())
                 body.run()
@@ -377,7 +377,10 @@ class Scheduler:
             self._park()
             return
         if body.loop.tasks:
-            remedy = "No step, gate or timer is pending, so nothing can wake it. Set what it awaits, or add a time-out."
+            remedy = (
+                "No step, gate or timer is pending, so nothing can wake it. Set what it awaits, or add a time-out. "
+                "Runs cannot share a lock, a semaphore or a queue: make it in the workflow."
+            )
             message = f"The workflow's body awaits something that can never finish, at {body.waiting_lines()}. {remedy}"
             body.fatal = FatalRunError("Deadlock", message).error
         execution.end(self._body.outcome())
@@ -401,15 +404,13 @@ class Scheduler:
 
     def _close(self) -> None:
         """Unwinds the body's tasks, as `Stop` does for a plain function. Their durable calls raise `Stop`."""
-        body, loop = self._body, self._body.loop
+        body = self._body
         body.stopped = True
         for job in self._jobs:
             job.hold_back()
-        for task in [*loop.tasks]:
-            task.cancel()
         body.thread = threading.get_ident()
         with suppress(BaseException):
-            self._context.run(loop.run_until_idle, rounds=_CLOSING_ROUNDS)
+            self._context.run(body.loop.unwind)
         context.executing.discard(body)
         self._speculation.close()
         self._context.run(self._exits.close)

@@ -128,7 +128,7 @@ def watch() -> None:
 def engine() -> Engine | None:
     """Returns the engine if the caller is a workflow's body, or else None."""
     here = place.get()
-    if finalizers.in_collection() and (here or executing):
+    if finalizers.in_collection():
         raise RuntimeError("A durable call was made by code that the garbage collector closed. It belongs to no run.")
     if isinstance(here, StepContext):
         return None
