@@ -147,7 +147,7 @@ class History:
         They are those that are unfinished; those that were cancelled later, perhaps because of what is set aside; and
         timers that fired later, which would otherwise cancel the new attempt at once.
         """
-        since = step.first_seq if (step := self.step(number)) else self.head
+        since = next((step.first_seq for step in self.steps[number - 1 :] if step.call != _NO_CALL), self.head)
         earlier = (step for step in self.calls.values() if step.number < number)
         return [
             step

@@ -261,6 +261,20 @@ def test_a_plain_retry_of_a_run_that_timed_out_gives_it_the_time_again(holdshort
     assert run.output == "paid a"
 
 
+def test_a_retry_from_a_step_that_was_set_aside_keeps_the_timers_that_fired_before_it(holdshort):
+    @hs.workflow
+    async def later():
+        await asyncio.sleep(60)
+        await fetch("x")
+        return await asyncio.gather(pay("a"), pay("b"))
+
+    run = holdshort.start(later)
+    holdshort.advance("2m")
+    run.retry(4)  # which sets step 3 aside too, since it is unfinished
+    run.retry(3)
+    assert (run.error, len(run.gates), calls) == (None, 2, ["x"])
+
+
 def test_an_edit_of_the_loser_of_a_race_is_refused_while_the_winner_would_stand(holdshort):
     @hs.workflow
     async def either():
