@@ -18,7 +18,17 @@ from holdshort.runs.values import decode
 
 SEEDS = range(int(os.environ.get("ASYNC_PROGRAMS", 12)))
 LEAVES = ["fetch", "fetch", "plain", "flaky", "pay", "pay", "ask", "sleep", "uuid", "fail"]
-NODES = ["sequence", "gather", "race", "as_completed", "group", "timeout", "semaphore"]
+NODES = [
+    "sequence",
+    "gather",
+    "race",
+    "as_completed",
+    "group",
+    "timeout",
+    "semaphore",
+    "left generator",
+    "read generator",
+]
 
 effects, passes, numbers, timing = Counter(), [], count(), random.Random(0)
 
@@ -84,9 +94,23 @@ async def perform_leaf(kind, name, seconds):
     return result or "skipped"
 
 
+async def first_and_then_the_rest(parts, trace):
+    try:
+        yield parts[0]
+    finally:
+        for part in parts[1:]:
+            await perform(part, trace)
+
+
 async def perform_node(kind, seconds, parts, trace):
     if kind == "sequence":
         return [await perform(part, trace) for part in parts]
+    if kind == "left generator":
+        async for part in first_and_then_the_rest(parts, trace):
+            return await perform(part, trace)
+    if kind == "read generator":
+        kept = first_and_then_the_rest(parts, trace)
+        return [await perform(part, trace) async for part in kept]
     if kind == "as_completed":
         return [await each for each in asyncio.as_completed([perform(part, trace) for part in parts])]
     if kind == "race":
