@@ -103,7 +103,7 @@ class AsyncContext(WorkflowContext):
         assert self.root is not None
         error = asyncio.CancelledError() if self.root.cancelled() else self.root.exception()
         value, error = (None, error) if error else self.root.result()
-        if self.execution.next_input is not None:
+        if self.execution.next_input is not None and isinstance(error, asyncio.CancelledError):
             error = None  # it is the cancellation by which `hs.continue_as_new` ended the body
         if error or self.refusal:
             cause = error or self.refusal
@@ -176,8 +176,8 @@ class AsyncContext(WorkflowContext):
         """Cancels the workflow, so that its other branches end as they would if it returned."""
         if self.execution.next_input is None:
             self._at_once(lambda: set_next_input(self.execution, arguments))
-        assert self.root is not None
-        self.root.cancel()
+            if self.root and asyncio.current_task(self.loop) is not self.root:  # a second one would end its cleanup
+                self.root.cancel()
         raise asyncio.CancelledError
 
     def last_decision(self) -> Decision | None:
@@ -224,8 +224,6 @@ class AsyncContext(WorkflowContext):
     def _new_call(self, function: Callable[..., Any], arguments: Iterable[Any]) -> Call:
         if self.stopped:
             raise Stop
-        if self.execution.next_input is not None:
-            raise asyncio.CancelledError
         call = Call(self.execution, self.loop.branch, function, list(arguments), self._may_work)
         self.requested[call.key] = self.delivered
         self.unrequested.discard(call.key)

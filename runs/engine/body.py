@@ -33,6 +33,10 @@ logger = logging.getLogger(__name__)
 FROM_THE_RECORD = (StepFailed, InvalidArguments, WaitTimedOut)
 
 
+class Continued(BaseException):
+    """Leaves a workflow that has called `hs.continue_as_new`. Its cleanup may still make durable calls."""
+
+
 class WorkflowContext:
     """The durable calls of one workflow's body. After it has raised `Stop` once, every later call raises it too."""
 
@@ -84,8 +88,7 @@ class WorkflowContext:
 
     def continue_as_new(self, arguments: dict[str, Any]) -> NoReturn:
         self.durably(set_next_input, arguments)
-        self.stopped = True
-        raise Stop
+        raise Continued
 
     def last_decision(self) -> Decision | None:
         return cast(Decision | None, self.durably(lambda execution: last_decision(execution.step)))

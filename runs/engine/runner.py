@@ -6,7 +6,7 @@ from holdshort.runs.apps import runs_app
 from holdshort.runs.conf import in_project
 from holdshort.runs.db import project_connections
 from holdshort.runs.engine import errors
-from holdshort.runs.engine.body import WorkflowContext, completed, failure, find_target, prepare
+from holdshort.runs.engine.body import Continued, WorkflowContext, completed, failure, find_target, prepare
 from holdshort.runs.engine.claim import Stop
 from holdshort.runs.engine.execution import Execution
 from holdshort.runs.engine.scheduler import Scheduler
@@ -40,8 +40,11 @@ def play(execution: Execution) -> payloads.Completed | payloads.Failed | None:
     context.watch()
     try:
         target, (args, kwargs) = body.durably(prepare)
-        with project_connections.as_in_a_request() if in_project() else nullcontext():
-            result = target(*args, **kwargs)
+        try:
+            with project_connections.as_in_a_request() if in_project() else nullcontext():
+                result = target(*args, **kwargs)
+        except* Continued:
+            result = None
         outcome = completed(execution, target.name, result)
     except Stop:
         pass
@@ -53,9 +56,7 @@ def play(execution: Execution) -> payloads.Completed | payloads.Failed | None:
     finally:
         context.executing.discard(body)
         context.place.reset(token)
-    if execution.next_input is not None:
-        outcome = completed(execution, execution.history.started.workflow, None)
-    elif body.stopped:  # there is no outcome, even if the workflow caught `Stop`
+    if body.stopped:  # there is no outcome, even if the workflow caught `Stop`
         return payloads.Failed(error=body.fatal) if body.fatal else None
     if body.refusal and isinstance(outcome, payloads.Completed):
         return payloads.Failed(error=errors.describe(body.refusal))

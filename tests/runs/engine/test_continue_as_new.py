@@ -219,6 +219,47 @@ def test_a_task_that_continues_withdraws_the_gate_of_another(holdshort):
     assert (first.current.output, holdshort.run(first.id).gates, gate.status, paid) == ("done", [], "withdrawn", [])
 
 
+@hs.step(retries=0)
+def unlock(works: bool) -> None:
+    assert works
+
+
+def locking(again: bool, works: bool):
+    try:
+        return again and hs.continue_as_new(again=False, works=works)
+    finally:
+        unlock(works), pay(1)
+
+
+async def locking_async(again: bool, works: bool):
+    try:
+        return again and hs.continue_as_new(again=False, works=works)
+    finally:
+        await unlock.aio(works), await pay.aio(1)
+
+
+async def locking_around_a_task(again: bool, works: bool):
+    async def move_on():
+        return again and hs.continue_as_new(again=False, works=works)
+
+    try:
+        return await asyncio.gather(move_on(), move_on())
+    finally:
+        await unlock.aio(works), await pay.aio(1)
+
+
+@pytest.mark.parametrize("body", [locking, locking_async, locking_around_a_task])
+def test_a_run_cleans_up_before_it_continues_and_fails_if_that_fails(holdshort, body):
+    workflow = hs.workflow(body)
+    first = holdshort.start(workflow, True, True)
+    assert ([step.name for step in first.steps], first.continued_as) == (["unlock", "pay"], None)
+    first.gate.approve()
+    assert (first.status, paid, first.current.continued_from) == ("completed", [1], first.id)
+
+    failed = holdshort.start(workflow, True, False)
+    assert (failed.status, failed.error["name"], failed.continued_as) == ("failed", "unlock", None)
+
+
 def test_a_body_that_swallows_the_signal_continues_all_the_same(holdshort):
     @hs.workflow
     def stubborn(again: bool):
