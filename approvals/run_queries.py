@@ -246,7 +246,7 @@ def effects(user: User, run: Run, limit: int, *, mask_all: bool = False) -> list
     rows = Effect.objects.filter(ours | Q(root=run.id) if run.chain else ours & Q(root=run.root)).order_by(
         "-at", "-step"
     )
-    found = list(rows.values("run", "step", "title", "action", "state")[:limit])
+    found = list(rows.values("run", "step", "title", "action", "state", "undo_started")[:limit])
     hidden = Masker(user, mask_all=mask_all).hidden({effect["run"] for effect in found})
     return [{**e, "title": masks.title(e["action"]) if e["run"] in hidden else e["title"]} for e in found]
 

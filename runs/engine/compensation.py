@@ -132,6 +132,8 @@ def _late(execution: Execution, effect: Effect, started: int, result: Any) -> No
                 runs_app().gatekeeper.alarm(
                     tx, f"An undo of {effect.action} went through late, after it was tried again."
                 )
+            elif tx.life.ended:
+                effects.alarm(tx, effect, "was undone after all, though its run had ended.")
             _undone(execution, effect, tx)
 
     backend.retry_until_available(work)

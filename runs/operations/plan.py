@@ -305,6 +305,8 @@ def _notes(plan: Plan, run: Run) -> list[str]:
         effect = planned.effect
         if effect.state == EffectState.POSSIBLY_DONE and planned.fate == EffectHandling.KEEP:
             notes.append(f"“{effect.title}” may or may not have happened. It will not be repeated without asking.")
+        elif effect.undo_started and planned.fate == EffectHandling.KEEP:
+            notes.append(f"“{effect.title}” may or may not have been undone. It will not be repeated without asking.")
         elif plan.mode == Mode.HARD and planned.fate == EffectHandling.KEEP:
             notes.append(f"“{effect.title}” cannot be taken back, and stands.")
     if any(step.kind == StepKind.UNDO for step in plan.steps):

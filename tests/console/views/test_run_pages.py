@@ -209,3 +209,17 @@ def test_a_list_of_workflows_sends_the_chosen_name_with_all_its_spaces(holdshort
 def test_the_filters_of_runs_show_a_workflow_and_a_team_that_are_no_longer_published(holdshort, console_user):
     page = console_user("root", "admin").read("/runs/", workflow="retired", team="disbanded")
     assert re.findall(r'<option value="(\w*)" selected>', page) == ["retired", "disbanded"]
+
+
+def test_an_undo_that_was_cut_off_is_shown_on_the_run_and_in_a_plan(holdshort, console_user, world):
+    run = holdshort.start(shop.refund_order, "A1")
+    while run.gate:
+        run.gate.approve()
+    ada = console_user()
+    assert "possibly undone" not in ada.read(f"/runs/{run.id}/")
+    holdshort.crash_at("after_undo")
+    run.rollback(1, "hard")
+    run.abort("enough")
+
+    assert "possibly undone" in ada.read(f"/runs/{run.id}/")
+    assert any("may or may not have been undone" in note for note in run.retry(1, dry_run=True).notes)

@@ -121,6 +121,20 @@ def test_an_undo_that_ends_late_after_it_was_tried_again_raises_an_alarm(holdsho
     assert "went through late" in until(Alert.objects.first).message
 
 
+def test_an_undo_that_ends_after_an_abort_raises_an_alarm(holdshort):
+    late = threading.Event()
+
+    @hs.action(undo=lambda result: late.wait(30), timeout=0.5)
+    def take(): ...
+
+    run = holdshort.start(hs.workflow(lambda: take(), name="flow"))
+    run.gate.approve()
+    run.rollback(1, "hard")
+    run.abort("enough")
+    late.set()
+    assert "was undone after all" in until(Alert.objects.first).message
+
+
 def test_a_workflow_undoes_its_own_effects_once_and_goes_on(holdshort, world):
     @hs.workflow
     def flow():
