@@ -10,7 +10,6 @@ from statistics import median
 
 from benchmarks.figures import Figure, show
 from benchmarks.systems import MARKS
-from holdshort.approvals import channel_usage
 from holdshort.runtime import setup
 from holdshort.runtime.config import Config
 from tests.support.deployment import Deployment
@@ -24,6 +23,7 @@ THRESHOLD = 3  # seconds
 
 
 def measure(live: Receiver, dead: Receiver) -> Iterator[Figure]:
+    from holdshort.approvals import channel_usage
     from holdshort.approvals.access import accounts
     from holdshort.approvals.access.models import Role
     from holdshort.approvals.alerts import rules
