@@ -80,13 +80,16 @@ class AsyncContext(WorkflowContext):
         As in `asyncio.run`, tasks are cancelled and waited for, and then generators are closed. A generator's cleanup
         is cancelled only if nothing can wake it.
         """
-        tasks, first, self._closing = self.loop.tasks, not self._closing, True
+        tasks = self.loop.tasks
         awaited = [call.future for call in self.calls.values() if call.future and not call.future.done()]
-        left: list[Any] = [task for task in tasks if first and not task.branch.is_cleanup] if tasks else awaited
-        if not (left or awaited):
+        left: list[Any] = [] if self._closing else [task for task in tasks if not task.branch.is_cleanup]
+        self._closing = True
+        if not tasks:
+            left = awaited
+        elif not (left or awaited):
             left = [task for task in tasks if task.branch.is_cleanup]
             for task in left:
-                task.branch.is_cleanup = False
+                task.branch.is_cleanup = False  # so that it is cancelled only once
         for each in left:
             each.cancel()
         return bool(left) or (not tasks and self.loop.close_oldest_generator())
