@@ -47,11 +47,10 @@ def firing(user: User) -> dict[str, Any]:
 def news(user: User) -> dict[str, Any]:
     """Returns the banner's counts of firing alerts, and the newest alert and gate, for the browser's notifications."""
     counts = alert_queries.count_by_rule(user)
+    newest = alert_queries.page(user, status=AlertStatus.FIRING, limit=1).items if counts else []
     return {
         "counts": list(counts.items()),
-        "total": sum(counts.values()),
-        "alert": next(iter(alert_queries.page(user, status=AlertStatus.FIRING, limit=1).items), None)
-        if counts
-        else None,
+        "total": sum(counts.values()) if newest else 0,  # the last one may have resolved since it was counted
+        "alert": next(iter(newest), None),
         "gate": gate_queries.newest_open(user),
     }

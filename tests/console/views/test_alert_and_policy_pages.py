@@ -8,7 +8,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.test import Client
 
 from holdshort.approvals.access.models import User
-from holdshort.approvals.alerts import acknowledgements, rules
+from holdshort.approvals.alerts import acknowledgements, alarms, queries, rules
 from holdshort.approvals.alerts.models import Alert
 from holdshort.approvals.notifications import channels, delivery
 from holdshort.approvals.policies import store
@@ -141,3 +141,19 @@ def test_each_role_may_send_only_its_own_forms(signed_in):
     for path in ("save", "1/test", "1/delete"):
         assert operator.post(f"/settings/channels/{path}/").status_code == 403
     assert operator.post("/alerts/rules/1/delete/").status_code == 302
+
+
+def test_a_page_is_shown_if_the_only_alert_resolves_after_the_banner_has_counted_it(
+    holdshort, console_user, monkeypatch
+):
+    ada, count = console_user(), queries.count_by_rule
+    alarms.raise_alarm("The trail does not verify.")
+    assert "The trail does not verify" in ada.read("/workers/")
+
+    def then_it_resolves(*args, **kwargs):
+        counts = count(*args, **kwargs)
+        Alert.objects.update(status="resolved")
+        return counts
+
+    monkeypatch.setattr(queries, "count_by_rule", then_it_resolves)
+    assert "alert-banner" not in ada.read("/workers/")
