@@ -95,7 +95,7 @@ def _checked(payload: Payload, state: State) -> tuple[User, Gate]:
             raise Conflict(ended or why_not)
         decisions.require_current(gate, state.version)
         if error := status.check_decide(user, gate, state.verdict):
-            raise error
+            raise status.check_open(filters.get(user, gate.id)) or error  # it is not locked, and may be settled by now
     except (Conflict, Forbidden) as refusal:
         decisions.record_refusal(user, state.gate, state.verdict, refusal)
         raise

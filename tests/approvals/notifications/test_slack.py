@@ -12,7 +12,7 @@ import holdshort as hs
 from holdshort.approvals import channel_usage, run_operations
 from holdshort.approvals.access import accounts
 from holdshort.approvals.audit import sentences
-from holdshort.approvals.gates import decisions, outside
+from holdshort.approvals.gates import decisions, outside, status
 from holdshort.approvals.gates.models import Decision
 from holdshort.approvals.notifications import channels
 from holdshort.approvals.notifications.models import Delivery, SlackMessage
@@ -245,6 +245,23 @@ def test_envelopes_that_race_on_two_servers_decide_once(holdshort, slack, connec
     assert [body["text"] for body in slack.ephemeral] == [f"{winner} approved this gate."] * 2
     shown()
     assert len(world.paid) == 1
+
+
+def test_a_click_is_told_the_outcome_of_a_gate_that_is_settled_while_it_is_checked(
+    holdshort, slack, connect, shown, monkeypatch
+):
+    connect()
+    holdshort.start(refund_order, "A7")
+    check = status.check_decide
+
+    def after_ada_approves(user, gate, verdict):
+        decisions.decide(holdshort.user("ada"), gate.id, decisions.Choice(verdict=verdict))
+        return check(user, gate, verdict)
+
+    click = slack.pressing(ADA, shown(), "Approve")
+    monkeypatch.setattr(status, "check_decide", after_ada_approves)
+    slack.send(click)
+    assert [body["text"] for body in until(lambda: slack.ephemeral)] == ["ada approved this gate."]
 
 
 def test_only_a_linked_user_with_the_right_decides(holdshort, slack, connect, shown):
