@@ -8,7 +8,7 @@ import contextvars
 import sys
 import threading
 import weakref
-from collections import Counter, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -104,7 +104,7 @@ class WorkflowLoop(_AbstractLoop):  # type: ignore[misc]
         self.anyio_calls: set[object] = set()  # its calls of anyio's `to_thread` that are under way
         self._owner, self._serial = owner, 0
         self._names: Counter[str] = Counter()
-        self._generators: dict[int, _Generator] = {}  # by id, oldest first
+        self._generators: OrderedDict[int, _Generator] = OrderedDict()  # by id, oldest first
         self._ready: deque[asyncio.Handle] = deque()
         self._called_from_thread = threading.Event()
 
@@ -172,7 +172,8 @@ class WorkflowLoop(_AbstractLoop):  # type: ignore[misc]
 
     def close_oldest_generator(self) -> bool:
         """Starts closing the oldest generator that is unfinished, and returns whether there was one."""
-        for key, begun in [*self._generators.items()]:
+        while self._generators:
+            key, begun = next(iter(self._generators.items()))
             generator: Any = begun.get()
             if generator and generator.ag_frame:
                 self._close_generator(generator)
