@@ -9,6 +9,7 @@ from holdshort.runs.models import Effect, EffectPlace, EffectState, Run
 from holdshort.runs.operations import continuation, effects, reasons
 from holdshort.runs.operations.gatekeeper import withdraw_gates
 from holdshort.runs.state import payloads
+from holdshort.runs.state.history import Undo
 from holdshort.runs.state.lifecycle import Lifecycle
 
 
@@ -66,9 +67,8 @@ def end(tx: Transition, ending: payloads.Completed | payloads.Failed | payloads.
     withdraw_gates(tx, f"The run {'was ' if aborted else ''}{ending.kind}.")
     if tx.life.undoing and (undo := tx.history.undo):
         stop_undoing(list(undo.pending))
-        if aborted and undo.pending and (tx.life.abort or not undo.gate):  # nobody saw a gate opened after the request
-            for effect in Effect.objects.filter(id=undo.pending[0], undo_started=True):
-                effects.alarm(tx, effect, "may not have been undone: its run was aborted during the undo.")
+        if aborted:
+            _alarm_unasked_undo(tx, undo)
     tx.append(ending, actor=actor)
     if tx.run.step and not isinstance(ending, payloads.Completed) and effects.any_of(tx.run):
         if aborted:
@@ -83,6 +83,13 @@ def _alarm_unasked_doubts(tx: Transition) -> None:
     for effect in tx.run.effects.filter(state=EffectState.POSSIBLY_DONE, place=EffectPlace.ATTACHED):
         if not ((step := tx.history.step(effect.step)) and step.gate):
             effects.alarm(tx, effect, "may have gone through: its run was aborted during the call.")
+
+
+def _alarm_unasked_undo(tx: Transition, undo: Undo) -> None:
+    """Does the same for an undo that has begun. Nobody has seen a gate that opened after the abort was requested."""
+    if undo.pending and (tx.life.abort or not undo.gate):
+        for effect in Effect.objects.filter(id=undo.pending[0], undo_started=True):
+            effects.alarm(tx, effect, "may not have been undone: its run was aborted during the undo.")
 
 
 def stop_undoing(pending: list[str]) -> None:
